@@ -1,0 +1,1 @@
+"""Many scenes to one output folder: finding, naming, resuming and spreading them."""

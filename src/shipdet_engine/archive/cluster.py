@@ -1,0 +1,67 @@
+"""Spreads scenes over a Dask cluster whose workers see the same paths as this machine."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from shipdet_engine.archive.local import with_shared_stems
+from shipdet_engine.archive.task import Outcome, Request, Task
+from shipdet_engine.detector import Detector
+from shipdet_engine.engine.folder import Engine
+from shipdet_engine.errors import ShipdetError
+
+CONNECT_SECONDS = 10
+_loading = Lock()
+
+
+def run_on_cluster(
+    address: str, detector_options: dict[str, Any], request: Request, scenes: list[Path]
+) -> Iterator[Outcome]:
+    """Outcomes come as scenes finish. Dask gives a dead worker's scenes to the others."""
+    try:
+        from distributed import Client, KilledWorker, as_completed
+    except ImportError:
+        raise ShipdetError("--scheduler needs Dask: install the dask extra") from None
+
+    # Workers have their own working folders.
+    settings, options, fingerprint = request.settings, dict(detector_options), None
+    if settings.exclude:
+        settings = replace(settings, exclude=Path(settings.exclude).absolute())
+    if options["engine"]:
+        options["engine"] = options["engine"].absolute()
+        fingerprint = Engine(options["engine"]).fingerprint
+    request = replace(request, folder=request.folder.absolute(), settings=settings)
+    engine = fingerprint, tuple(options.items())
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ShipdetError(f"{address}: no Dask scheduler answers: {error}") from None
+    with client:
+        futures = {
+            client.submit(_work, engine, request, scene.absolute(), shared, pure=False): scene
+            for scene, shared in with_shared_stems(scenes)
+        }
+        for future in as_completed(futures):
+            scene = futures.pop(future)
+            try:
+                yield replace(future.result(), scene=scene)
+            except KilledWorker:
+                yield Outcome(scene, error=f"{scene}: every worker that took it died")
+            except ShipdetError as error:  # that worker cannot load the engine
+                yield Outcome(scene, error=f"{scene}: {error}")
+
+
+@lru_cache(maxsize=1)
+def _warm_detector(fingerprint: str | None, options: tuple[tuple[str, Any], ...]) -> Detector:
+    """One for each worker process, until the engine is rebuilt and so changes its fingerprint."""
+    return Detector(**dict(options))
+
+
+def _work(engine: tuple[Any, ...], request: Request, scene: Path, stem_is_shared: bool) -> Outcome:
+    with _loading:
+        detector = _warm_detector(*engine)
+    return Task(detector, request, scene, stem_is_shared).run()

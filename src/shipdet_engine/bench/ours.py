@@ -1,0 +1,87 @@
+"""Times shipdet-engine on a whole scene. It runs in a process of its own."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shipdet_engine.bench.floors import machine_rates, stage_floors
+from shipdet_engine.bench.meters import energy, gpu_memory_mb, peak_memory_mb
+from shipdet_engine.detector import Detector
+from shipdet_engine.engine.grid import Grid
+from shipdet_engine.engine.logit_rows import LogitSink
+from shipdet_engine.engine.network import with_batch
+from shipdet_engine.job import Job
+from shipdet_engine.scene import open_scene
+from shipdet_engine.settings import Settings
+
+REPEAT_FOR_SECONDS = 5
+
+
+def fill_cache(options: dict[str, Any], tiles: int) -> None:
+    Detector(**options).pipeline(tiles)
+
+
+def measure(
+    options: dict[str, Any],
+    path: Path,
+    in_memory: bool,
+    settings: Settings,
+    grid: Grid,
+    logits_file: Path,
+    spawned_at: float,
+) -> dict[str, Any]:
+    """The first run also saves its logits. It is the timed one only if no more fit in the time."""
+    detector = Detector(**options)
+    network = detector.pipeline(len(grid)).network
+    start_up = time.time() - spawned_at
+    scene = np.load(path) if in_memory else path
+
+    def run(sink: LogitSink | None = None) -> tuple[float, Job, dict[str, Any]]:
+        start = time.perf_counter()
+        with (
+            closing(open_scene(scene, settings.band)) as opened,
+            closing(detector.prepare(opened, settings)) as job,
+        ):
+            record = detector.run(job, sink).record
+        return time.perf_counter() - start, job, record
+
+    with logits_file.open("wb") as file, energy(network.device) as joules:
+        runs = [run(lambda top, rows: rows.tofile(file))]
+    memory = {"peak_memory_mb": peak_memory_mb(), "gpu_memory_mb": gpu_memory_mb(network.device)}
+    if repeats := min(20, int(REPEAT_FOR_SECONDS / runs[0][0])):
+        with energy(network.device) as joules:
+            runs = [run() for _ in range(repeats)]
+    seconds, job, record = sorted(runs, key=lambda each: each[0])[len(runs) // 2]
+
+    tiles, (height, width) = record["counts"]["tiles_computed"], job.scene.source.shape
+    with closing(open_scene(scene, settings.band)) as opened:
+        depth = opened.source.read(0, 1).pixels.itemsize
+    model = with_batch(detector.engine.read(detector.graph), 1)
+    rates = machine_rates(network.device, detector.graph.precision)
+    # Each lane has only its share of the processor, so the lanes' times are averaged.
+    stages = {
+        name: total / (len(network.lanes) if name in ("gather", "network", "stitch") else 1)
+        for name, total in job.watch.totals().items()
+    }
+    return {
+        "name": f"shipdet-engine, {detector.backend.name} {detector.graph.precision}",
+        "runtime": detector.backend.identity,
+        "setting": f"{len(network.lanes)} lanes, batch {network.batch}",
+        "on_gpu": network.device.is_gpu,
+        "seconds": seconds,
+        "runs": len(runs),
+        "tiles_run": tiles,
+        "latencies": [lap for each in runs for lap in each[1].watch.laps["network"]],
+        "start_up_seconds": start_up,
+        "joules": joules[0] / len(runs) if joules else None,
+        "ships": record["counts"]["ships"],
+        "scaling": record["scaling"],
+        "threshold": record["threshold"],
+        "stages": stages,
+        "rates": rates,
+        "floors": stage_floors(model, rates, tiles, grid.tile, height * width, depth),
+        **memory,
+    }

@@ -1,0 +1,1 @@
+"""Shows that a faster graph still finds the ships of the reference."""

@@ -1,0 +1,32 @@
+"""Tiles of a scene in grey levels, scaled and cut exactly as `infer` does."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from shipdet_engine.engine.grid import OVERLAP, Grid
+from shipdet_engine.engine.scaling import choose_scaling
+from shipdet_engine.engine.source import Source
+from shipdet_engine.engine.stopwatch import Stopwatch
+from shipdet_engine.engine.strips import TileReader
+from shipdet_engine.kernels.device import Host
+from shipdet_engine.kernels.tiles import Normalisation, gather_tile
+
+
+def grey_tiles(
+    source: Source, side: int, most: int, value_range: tuple[float, float] | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Up to `most` tiles, spread over the scene, each with the valid pixels that it owns."""
+    host, grid = Host(), Grid.over(source.shape, side, OVERLAP)
+    scaling = choose_scaling(source, host, value_range)
+    places = [(rows, cols) for rows in grid.rows for cols in grid.cols]
+    chosen = {places[i] for i in ((np.arange(most) + 0.5) * len(places) / most).astype(int)}
+    reader = TileReader(source, grid, host, None, Stopwatch(), lambda *place: place in chosen)
+    with closing(reader):
+        for tile in reader:
+            grey, owned = np.empty((side, side), np.float32), np.zeros((side, side), bool)
+            gather_tile(host, tile.strip, tile.cols.start, scaling, Normalisation(), grey)
+            rows, valid = tile.rows.owned_in_tile, tile.strip.valid
+            owned[rows, tile.cols.owned_in_tile] = valid is None or valid[rows, tile.cols.owned]
+            yield grey, owned

@@ -1,0 +1,133 @@
+"""Find the ships in scenes."""
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import fields
+from pathlib import Path
+
+from tqdm import tqdm
+
+from shipdet_engine.archive.cluster import run_on_cluster
+from shipdet_engine.archive.listing import list_scenes
+from shipdet_engine.archive.local import run_locally
+from shipdet_engine.archive.outputs import check_folder
+from shipdet_engine.archive.task import Outcome, Request
+from shipdet_engine.cli.options import (
+    add_engine_options,
+    add_pixel_options,
+    complain,
+    counted,
+    printable,
+)
+from shipdet_engine.detector import Detector
+from shipdet_engine.settings import Settings
+
+EXTRAS = {
+    "mask": ("mask.tif", "also write STEM.mask.tif"),
+    "logits": ("logits.tif", "also write STEM.logits.tif"),
+    "report": ("html", "also write STEM.html, a page with a close-up of each ship"),
+    "chips": ("chips", "also write each ship's crop in STEM.chips/"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "scenes", type=Path, nargs="+", metavar="SCENE", help="a raster, or a folder of them"
+    )
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "-o", "--output", type=Path, default=Path(), metavar="DIR", help="default: here"
+    )
+    for option, (_, text) in EXTRAS.items():
+        group.add_argument(f"--{option}", action="store_true", help=text)
+    group.add_argument("--force", action="store_true", help="redo scenes that are already finished")
+    group.add_argument(
+        "--scheduler", metavar="ADDRESS", help="spread the scenes over this Dask cluster"
+    )
+    add_engine_options(parser)
+    add_pixel_options(parser).add_argument(
+        "--resample", type=float, metavar="METRES", help="search at this ground pixel size"
+    )
+    group = parser.add_argument_group("filters")
+    group.add_argument(
+        "--bbox", type=float, nargs=4, metavar=tuple("WSEN"), help="only here, in degrees"
+    )
+    group.add_argument(
+        "--exclude", type=Path, metavar="FILE", help="land and platforms, as GeoJSON"
+    )
+    for size, unit in (("area", "PX"), ("length", "METRES")):
+        for end in ("min", "max"):
+            group.add_argument(f"--{end}-{size}", type=float, metavar=unit)
+
+
+def run(options: argparse.Namespace) -> int:
+    settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
+    extras = tuple(kind for option, (kind, _) in EXTRAS.items() if getattr(options, option))
+    request = Request(options.output, settings, extras, options.force)
+    scenes, faults = list_scenes(options.scenes)
+    for fault in faults:
+        complain(str(fault))
+    if settings.exclude:
+        from shipdet_engine.geo.area import read_shapes
+
+        read_shapes(Path(settings.exclude))  # so that a bad file is reported once, and at once
+    check_folder(request.folder)
+
+    tally: Counter[str] = Counter()
+    with closing(_outcomes(options, request, scenes)) as outcomes:
+        for outcome in outcomes:
+            if outcome.error:
+                complain(outcome.error)
+            else:
+                print(summary(outcome, request.folder), flush=True)
+            tally["failed" if outcome.error else "skipped" if outcome.skipped else "done"] += 1
+    if len(scenes) > 1:
+        counts = ", ".join(f"{tally[state]} {state}" for state in ("done", "skipped", "failed"))
+        print(f"{len(scenes)} scenes: {counts}")
+    return 1 if faults or tally["failed"] else 0
+
+
+def summary(outcome: Outcome, folder: Path) -> str:
+    assert outcome.record
+    record, scene = outcome.record, outcome.record["scene"]
+    ships = counted(record["counts"]["ships"], "ship")
+    facts = [
+        f"{ships}, finished earlier"
+        if outcome.skipped
+        else f"{ships} in {record['seconds']['total']:.2f} s",
+        f"{record['backend']} {record['precision']}",
+    ]
+    if scene["not_located"]:
+        facts.append(f"pixel positions only ({scene['not_located']})")
+    elif scene["pixel_size_m"]:
+        searched, trained = record["settings"].get("resample"), record["engine"]["pixel_size_m"]
+        size = f"{scene['pixel_size_m']:.3g} m pixels" + (f" as {searched:g} m" if searched else "")
+        facts.append(size + (f" (model {trained:g} m)" if trained else ""))
+    return printable(f"{outcome.scene}: {', '.join(facts)} -> {folder / record['outputs']['csv']}")
+
+
+def _outcomes(
+    options: argparse.Namespace, request: Request, scenes: list[Path]
+) -> Generator[Outcome, None, None]:
+    engine = {name: getattr(options, name) for name in ("engine", "backend", "precision", "batch")}
+    if options.scheduler:
+        yield from run_on_cluster(options.scheduler, engine, request, scenes)
+        return
+    bars: list[tqdm] = []
+
+    def show(scene: Path, passed: int, tiles: int) -> None:
+        if not bars:
+            name = printable(scene.name)
+            bars.append(tqdm(desc=name, total=tiles, unit="tile", leave=False, smoothing=0))
+        bars[0].update(passed - bars[0].n)
+
+    outcomes = run_locally(
+        Detector(**engine), request, scenes, show if sys.stderr.isatty() else None
+    )
+    for outcome in outcomes:
+        if bars:
+            bars.pop().close()
+        yield outcome

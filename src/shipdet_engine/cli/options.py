@@ -1,0 +1,61 @@
+"""Options and messages that several commands share."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from shipdet_engine.engine.backends import NAMES
+from shipdet_engine.engine.grid import OVERLAP
+from shipdet_engine.recipe import BACKENDS
+
+
+def complain(message: str) -> None:
+    print(f"shipdet-engine: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A file's name or content must not be able to move the cursor or break the line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def add_engine_options(parser: argparse.ArgumentParser, many_backends: bool = False) -> None:
+    group = parser.add_argument_group("engine")
+    group.add_argument(
+        "--engine", type=Path, help="a folder from build (default: the bundled model)"
+    )
+    backend: dict[str, Any] = {"action": "append"} if many_backends else {}
+    group.add_argument("--backend", choices=NAMES, help="default: the fastest present", **backend)
+    group.add_argument(
+        "--precision", choices=list(BACKENDS), help="default: fp16 on a GPU, else fp32"
+    )
+    group.add_argument("--batch", type=int, metavar="N", help="default: measured on a GPU, else 1")
+
+
+def add_pixel_options(parser: argparse.ArgumentParser, overlap: bool = True) -> Any:
+    group = parser.add_argument_group("pixels")
+    group.add_argument("--band", metavar="N", help="the band's number from 1, or its name")
+    group.add_argument(
+        "--range", type=float, nargs=2, metavar=("LO", "HI"), help="the values of grey 0 and 255"
+    )
+    group.add_argument(
+        "--threshold", type=float, metavar="P", help="the least score of a ship's pixel"
+    )
+    if overlap:
+        group.add_argument(
+            "--overlap",
+            type=int,
+            default=OVERLAP,
+            metavar="PX",
+            help=f"of tiles (default: {OVERLAP})",
+        )
+    return group
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def agreement_text(gate: dict[str, Any]) -> str:
+    kept = f"{gate['kept']}/{gate['reference_confident']} kept"
+    return f"{gate['verdict']}: {kept}, {gate['invented']} new, IoU {gate['iou']:.3f}"

@@ -1,0 +1,1 @@
+"""The engine folder, the backends, and the pipeline over arrays."""

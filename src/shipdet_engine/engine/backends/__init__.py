@@ -1,0 +1,44 @@
+"""Picks a backend. Nothing outside this package knows which one runs."""
+
+from importlib import import_module
+
+from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.errors import BackendError
+
+NAMES = ("tensorrt", "openvino", "torch")
+
+
+def open_backend(name: str | None = None) -> Backend:
+    """The named backend, or else the fastest one present. A named one is never replaced."""
+    if name is not None:
+        if name not in NAMES:
+            raise BackendError(f"there is no backend {name}; choose from {', '.join(NAMES)}")
+        return _open(name)
+    causes = []
+    for candidate, needs_gpu in (
+        ("tensorrt", True),
+        ("torch", True),
+        ("openvino", False),
+        ("torch", False),
+    ):
+        try:
+            return _open(candidate, needs_gpu)
+        except BackendError as error:
+            causes.append(str(error))
+    raise BackendError("; ".join(dict.fromkeys(causes)))
+
+
+def _open(name: str, needs_gpu: bool = False) -> Backend:
+    from shipdet_engine.kernels.cuda import why_no_gpu
+
+    # The GPU is looked for first, since importing its runtimes takes seconds.
+    if (needs_gpu or name == "tensorrt") and (cause := why_no_gpu()):
+        raise BackendError(f"the {name} backend needs a GPU here: {cause}")
+    try:
+        backend: Backend = import_module(f"{__name__}.{name}").Runtime()
+    except ImportError as error:
+        cause = f"{error}; `shipdet-engine doctor` says how to get it"
+        raise BackendError(f"the {name} backend is not installed: {cause}") from None
+    if needs_gpu and not backend.device.is_gpu:
+        raise BackendError(f"the {name} backend was built without CUDA")
+    return backend

@@ -1,0 +1,57 @@
+"""OpenVINO, on any CPU."""
+
+import io
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import openvino
+
+from shipdet_engine.engine.backends.interface import Lane, StalePlanError
+from shipdet_engine.errors import BackendError
+from shipdet_engine.kernels.device import Device, Host, core_count
+
+
+def settings(lanes: int) -> dict[str, Any]:
+    return {
+        "NUM_STREAMS": lanes,
+        # Left alone, OpenVINO picks bf16 or f16 on processors that have them.
+        "INFERENCE_PRECISION_HINT": "f32",
+        # Pinned threads of two processes would share a core while others idled.
+        "ENABLE_CPU_PINNING": False,
+    }
+
+
+class Runtime:
+    name = "openvino"
+
+    def __init__(self) -> None:
+        self.device: Device = Host()
+        self._core = openvino.Core()
+        processor = self._core.get_property("CPU", "FULL_DEVICE_NAME").strip()
+        version = openvino.__version__.partition("-")[0]
+        self.identity = f"OpenVINO {version} on {processor}, {core_count()} cores"
+
+    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
+        plan = io.BytesIO()
+        try:
+            model = self._core.read_model(graph.SerializeToString())
+            self._core.compile_model(model, "CPU", settings(lanes)).export_model(plan)
+        except RuntimeError as error:
+            raise BackendError(f"OpenVINO cannot compile the graph: {error}") from None
+        return plan.getvalue()
+
+    def load(self, plan: bytes, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+        try:
+            compiled = self._core.import_model(plan, "CPU", settings(lanes))
+        except RuntimeError as error:
+            raise StalePlanError(f"OpenVINO cannot load the plan: {error}") from None
+        requests = [compiled.create_infer_request() for _ in range(lanes)]
+        return [Lane(each.get_input_tensor().data, partial(_run, each)) for each in requests]
+
+
+def _run(request: Any) -> np.ndarray:
+    request.start_async()
+    request.wait()
+    return request.get_output_tensor().data

@@ -1,0 +1,79 @@
+"""PyTorch: the GPU path where TensorRT is absent. It also runs on a CPU."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import numpy as np
+import onnx
+import torch
+
+from shipdet_engine.engine.backends.interface import Lane, OutOfMemoryError
+from shipdet_engine.engine.backends.torch_graph import TorchGraph
+from shipdet_engine.kernels.cuda import Gpu, why_no_gpu
+from shipdet_engine.kernels.device import Array, Device, Host
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+
+@contextmanager
+def true_fp32() -> Iterator[None]:
+    """cuDNN's convolutions would use TF32. The setting is the process's, so it is put back."""
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        yield
+
+
+class Runtime:
+    name = "torch"
+
+    def __init__(self) -> None:
+        self._gpu = Gpu() if torch.cuda.is_available() and not why_no_gpu() else None
+        self.device: Device = self._gpu or Host()
+        # Compiling for a GPU takes Triton, which Jetson builds of PyTorch lack.
+        self._compiles = bool(self._gpu and find_spec("triton"))
+        place = self._gpu.name if self._gpu else "the CPU"
+        self.identity = f"PyTorch {torch.__version__} on {place}" + ", compiled" * self._compiles
+
+    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
+        """The graph is its own plan; PyTorch keeps a cache of what it compiles."""
+        return graph.SerializeToString()
+
+    def load(self, plan: bytes, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+        model = onnx.load_from_string(plan)
+        if self._gpu is None:
+            forward: Forward = TorchGraph(model)
+            tiles = np.zeros(shape, np.float32)
+            # Its threads already fill every core, so a second lane would only take memory.
+            return [Lane(tiles, lambda: forward(torch.from_numpy(tiles)).contiguous().numpy())]
+        try:
+            torch.cuda.empty_cache()
+            forward = TorchGraph(model, f"cuda:{self._gpu.index}")
+            if self._compiles:
+                forward = torch.compile(forward, dynamic=False)
+            return [_captured_lane(self._gpu, forward, shape) for _ in range(lanes)]
+        except torch.cuda.OutOfMemoryError as error:
+            raise OutOfMemoryError(str(error).partition(" If reserved")[0]) from None
+
+
+def _captured_lane(gpu: Gpu, forward: Forward, shape: tuple[int, ...]) -> Lane:
+    """The network as a CUDA graph between two CuPy buffers, on a stream that both libraries use."""
+    stream = gpu.new_stream()
+    shared = torch.cuda.ExternalStream(stream.ptr, gpu.index)
+    with gpu.finishing(stream):
+        tiles, logits = (gpu.xp.zeros(shape, np.float32) for _ in range(2))
+        source, target = torch.from_dlpack(tiles), torch.from_dlpack(logits)
+    graph = torch.cuda.CUDAGraph()
+    with true_fp32(), torch.no_grad():
+        with gpu.finishing(stream), torch.cuda.stream(shared):
+            for _ in range(2):  # compiling and choosing algorithms must be over before the capture
+                target.copy_(forward(source))
+        with torch.cuda.graph(graph, stream=shared, capture_error_mode="thread_local"):
+            target.copy_(forward(source))
+
+    def run() -> Array:
+        with torch.cuda.stream(shared):
+            graph.replay()
+        return logits
+
+    # A CUDA graph holds bare addresses, so the lane must keep their owners alive.
+    return Lane(tiles, run, stream, owners=(forward,))

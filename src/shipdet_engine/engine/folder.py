@@ -1,0 +1,109 @@
+"""The engine folder: a versioned manifest, ONNX graphs and a recorded answer."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shipdet_engine.errors import EngineError
+from shipdet_engine.kernels.tiles import Normalisation
+from shipdet_engine.storage import sha256
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+FASTEST_FIRST = ("fp16", "fp32")
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    file: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Graph(StoredFile):
+    role: str
+    precision: str
+    backends: list[str]
+    fp32_parts: list[str] = field(default_factory=list)
+    gate: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    network: dict[str, Any]
+    tile: int
+    input: Normalisation
+    pixel_size_m: float | None
+    threshold: float
+    answer: StoredFile
+    graphs: list[Graph]
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [self.answer, *self.graphs]
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
+
+
+class Engine:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            text = (folder / MANIFEST).read_bytes()
+        except OSError as error:
+            cause = f"cannot read {MANIFEST} ({error.strerror}); `shipdet-engine build` makes one"
+            raise EngineError(f"{folder}: not an engine folder: {cause}") from None
+        try:
+            self.manifest = _parse(json.loads(text))
+        except KeyError as key:
+            raise EngineError(f"{folder / MANIFEST}: the entry {key} is missing") from None
+        except (ValueError, TypeError) as fault:
+            raise EngineError(f"{folder / MANIFEST}: not a valid manifest: {fault}") from None
+        self.fingerprint = sha256(self.manifest.to_json().encode())
+
+    def read(self, stored: StoredFile) -> bytes:
+        path = self.folder / stored.file
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise EngineError(f"{path}: {error.strerror}") from None
+        if sha256(data) != stored.sha256:
+            raise EngineError(f"{path}: does not match its hash; copy or build the engine again")
+        return data
+
+    def dense_graph(self, backend: str, precisions: tuple[str, ...]) -> Graph:
+        """The graph in the first of `precisions` that this backend is permitted to run."""
+        usable = {
+            graph.precision: graph
+            for graph in self.manifest.graphs
+            if graph.role == "dense" and backend in graph.backends
+        }
+        for precision in precisions:
+            if precision in usable:
+                return usable[precision]
+        wanted, present = " or ".join(precisions), ", ".join(usable) or "none"
+        raise EngineError(f"{self.folder}: no {wanted} graph for {backend}; it has {present}")
+
+
+def _parse(entries: dict[str, Any]) -> Manifest:
+    if entries["format_version"] != FORMAT_VERSION:
+        version = entries["format_version"]
+        raise ValueError(f"format {version} needs a newer shipdet-engine than this one")
+    pixel_size = entries["pixel_size_m"]
+    manifest = Manifest(
+        network=dict(entries["network"]),
+        tile=int(entries["tile"]),
+        input=Normalisation(float(entries["input"]["mean"]), float(entries["input"]["deviation"])),
+        pixel_size_m=None if pixel_size is None else float(pixel_size),
+        threshold=float(entries["threshold"]),
+        answer=StoredFile(**entries["answer"]),
+        graphs=[Graph(**graph) for graph in entries["graphs"]],
+    )
+    if not (0 < manifest.threshold < 1 and manifest.input.deviation > 0 and manifest.tile >= 32):
+        raise ValueError("its threshold, deviation or tile is out of range")
+    for stored in manifest.files:
+        if Path(stored.file).name != stored.file:
+            raise ValueError(f"{stored.file} is outside the folder")
+    return manifest

@@ -1,0 +1,150 @@
+"""Turns an engine's graph into a running network: compiled, checked, sized to fit, and cached."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from shipdet_engine.engine.answer import TOLERANCES, Answer
+from shipdet_engine.engine.backends.interface import (
+    Backend,
+    Lane,
+    OutOfMemoryError,
+    StalePlanError,
+)
+from shipdet_engine.engine.folder import FASTEST_FIRST, Engine, Graph
+from shipdet_engine.engine.plans import Plan, PlanSlot
+from shipdet_engine.errors import BackendError
+from shipdet_engine.kernels.device import Device, core_count
+from shipdet_engine.kernels.tiles import Normalisation
+
+GPU_BATCHES = (1, 2, 4, 8)
+WORTHWHILE_GAIN = 1.03
+FEWEST_TILES_FOR_TWO_LANES = 12
+
+
+@dataclass(frozen=True)
+class Network:
+    device: Device
+    lanes: list[Lane]
+    normalisation: Normalisation = Normalisation()  # noqa: RUF009 - it is frozen
+
+    @property
+    def batch(self) -> int:
+        return self.lanes[0].tiles.shape[0]
+
+    @property
+    def tile(self) -> int:
+        return self.lanes[0].tiles.shape[-1]
+
+    def logits(self, grey: np.ndarray) -> np.ndarray:
+        """One tile of grey levels through every slot of a lane, for checks."""
+        lane, norm = self.lanes[0], self.normalisation
+        tile = ((grey - norm.mean) / norm.deviation).astype(np.float32)
+        with self.device.finishing(lane.stream):
+            lane.tiles[...] = self.device.upload(tile)
+            return self.device.download(lane.run())[:, 0]
+
+
+def choose_graph(engine: Engine, backend: Backend, precision: str | None) -> Graph:
+    default = FASTEST_FIRST if backend.device.is_gpu else ("fp32",)
+    return engine.dense_graph(backend.name, (precision,) if precision else default)
+
+
+def lanes_for(device: Device, tiles: int) -> int:
+    """Two tiles at once keep a processor fuller than one, if there are enough to share out."""
+    return 2 if device.is_gpu or (core_count() > 1 and tiles >= FEWEST_TILES_FOR_TWO_LANES) else 1
+
+
+def with_batch(graph: bytes, batch: int) -> onnx.ModelProto:
+    model = onnx.load_from_string(graph)
+    for end in (*model.graph.input, *model.graph.output):
+        end.type.tensor_type.shape.dim[0].dim_value = batch
+    return model
+
+
+class NetworkLoader:
+    def __init__(self, engine: Engine, backend: Backend, graph: Graph) -> None:
+        self.engine, self.backend, self.graph = engine, backend, graph
+
+    def load(self, lanes: int, batch: int | None = None) -> Network:
+        """With no `batch`, a GPU's is chosen by measurement on first use, and a CPU's is 1."""
+        slot = PlanSlot(self.graph.sha256, self.backend.identity, lanes, batch)
+        crowded = False
+        if cached := slot.read():
+            try:
+                # On a GPU the check costs milliseconds, and doubles as the warm-up.
+                return self._start(cached, check=self.backend.device.is_gpu)
+            except StalePlanError:
+                pass
+            except (OutOfMemoryError, MemoryError):
+                crowded = True
+        batches = (batch,) if batch else GPU_BATCHES if self.backend.device.is_gpu else (1,)
+        plan, network = self._first_that_fits(batches[0], lanes)
+        if plan.lanes == lanes and len(batches) > 1:
+            seconds = _seconds_per_tile(network)
+            del network  # its memory is needed for the next size
+            plan = self._fastest(plan, seconds, batches[1:])
+            network = self._start(plan)
+        # A plan that fitted before will fit again once the other programs have gone.
+        if not crowded:
+            slot.write(plan)
+        return network
+
+    def check(self, network: Network) -> float:
+        """The error against the recorded answer; raises if it is too large."""
+        answer = Answer.from_bytes(self.engine.read(self.engine.manifest.answer))
+        error = max(answer.error(logits) for logits in network.logits(answer.grey))
+        if error > (limit := TOLERANCES[self.graph.precision]):
+            advice = "another --backend" if self.graph.precision == "fp32" else "--precision fp32"
+            raise BackendError(
+                f"{self.engine.folder / self.graph.file}: {self.backend.identity} does not give the"
+                f" recorded answer (error {error:.2g}, limit {limit:g}); try {advice}"
+            )
+        return error
+
+    def _first_that_fits(self, batch: int, lanes: int) -> tuple[Plan, Network]:
+        while True:
+            try:
+                plan = self._compile(batch, lanes)
+                return plan, self._start(plan)
+            except (OutOfMemoryError, MemoryError) as error:
+                if batch == lanes == 1:
+                    cause = f"not even one tile fits on {self.backend.identity}: {error}"
+                    raise BackendError(f"{self.engine.folder}: {cause}") from None
+            batch, lanes = (batch // 2, lanes) if batch > 1 else (1, lanes - 1)
+
+    def _fastest(self, best: Plan, best_seconds: float, batches: tuple[int, ...]) -> Plan:
+        with suppress(OutOfMemoryError, MemoryError):
+            for batch in batches:
+                plan = self._compile(batch, best.lanes)
+                seconds = _seconds_per_tile(self._start(plan))
+                if seconds * WORTHWHILE_GAIN > best_seconds:
+                    break
+                best, best_seconds = plan, seconds
+        return best
+
+    def _compile(self, batch: int, lanes: int) -> Plan:
+        model = with_batch(self.engine.read(self.graph), batch)
+        return Plan(self.backend.compile(model, lanes), batch, lanes)
+
+    def _start(self, plan: Plan, check: bool = True) -> Network:
+        manifest = self.engine.manifest
+        shape = plan.batch, 1, manifest.tile, manifest.tile
+        lanes = self.backend.load(plan.data, shape, plan.lanes)
+        network = Network(self.backend.device, lanes, manifest.input)
+        if check:
+            self.check(network)
+        return network
+
+
+def _seconds_per_tile(network: Network, rounds: int = 5) -> float:
+    lane, times = network.lanes[0], []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        with network.device.finishing(lane.stream):
+            lane.run()
+        times.append(time.perf_counter() - start)
+    return min(times) / network.batch

@@ -1,0 +1,35 @@
+"""Compiled plans that gave the recorded answer, kept in the user's cache."""
+
+import json
+from dataclasses import dataclass
+
+from shipdet_engine.storage import cache_folder, sha256, write_atomically
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: bytes
+    batch: int
+    lanes: int
+
+
+class PlanSlot:
+    """The place of one plan. Another GPU, runtime version or graph gives another place."""
+
+    def __init__(self, *tied_to: object) -> None:
+        self.path = cache_folder("plans") / f"{sha256(repr(tied_to).encode())[:32]}.plan"
+
+    def read(self) -> Plan | None:
+        """None if it is absent or damaged: a runtime may load a damaged plan and run it wrongly."""
+        try:
+            with self.path.open("rb") as file:
+                header, data = json.loads(file.readline()), file.read()
+            if header["sha256"] == sha256(data):
+                return Plan(data, header["batch"], header["lanes"])
+        except (OSError, ValueError, KeyError, TypeError):
+            pass
+        return None
+
+    def write(self, plan: Plan) -> None:
+        header = {"sha256": sha256(plan.data), "batch": plan.batch, "lanes": plan.lanes}
+        write_atomically(self.path, json.dumps(header).encode() + b"\n" + plan.data)

@@ -1,0 +1,23 @@
+"""Time spent in each stage of a scene. Stages overlap, so they add up to more than it took."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.laps: dict[str, list[float]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        with self._lock:
+            self.laps[name].append(time.perf_counter() - start)
+
+    def totals(self) -> dict[str, float]:
+        return {name: sum(laps) for name, laps in self.laps.items()}

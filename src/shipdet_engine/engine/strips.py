@@ -1,0 +1,82 @@
+"""Reads a scene one row of tiles at a time, a step ahead of the network."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shipdet_engine.engine.grid import Grid
+from shipdet_engine.engine.scaling import upload
+from shipdet_engine.engine.source import Source
+from shipdet_engine.engine.stopwatch import Stopwatch
+from shipdet_engine.kernels.device import Array, Device
+from shipdet_engine.kernels.tiles import Span, Strip
+
+TileFilter = Callable[[Span, Span], bool]
+
+
+@dataclass(frozen=True)
+class Tile:
+    strip: Strip
+    rows: Span
+    cols: Span
+
+
+class TileReader:
+    """The tiles worth computing, in reading order. Reading starts at once, on a thread."""
+
+    def __init__(
+        self,
+        source: Source,
+        grid: Grid,
+        device: Device,
+        stream: Any,
+        watch: Stopwatch,
+        wanted: TileFilter | None = None,
+    ) -> None:
+        self.source, self.grid, self.watch = source, grid, watch
+        self._device, self._stream, self._wanted = device, stream, wanted
+        self._last: tuple[int, Strip] | None = None
+        self._thread = ThreadPoolExecutor(1, "shipdet-read")
+        self._next = self._thread.submit(self._tiles_of, grid.rows[0])
+
+    def __iter__(self) -> Iterator[Tile]:
+        for rows in self.grid.rows[1:]:
+            tiles, self._next = self._next.result(), self._thread.submit(self._tiles_of, rows)
+            yield from tiles
+        yield from self._next.result()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _tiles_of(self, rows: Span) -> list[Tile]:
+        columns = [c for c in self.grid.cols if self._wanted is None or self._wanted(rows, c)]
+        if not columns:
+            return []
+        with self.watch.stage("read"), self._device.finishing(self._stream):
+            strip = self._read(rows.start, min(rows.start + self.grid.tile, self.source.shape[0]))
+            if strip.valid is not None:
+                has_data = self._device.download(strip.valid[rows.owned_in_tile].any(axis=0))
+                columns = [cols for cols in columns if has_data[cols.owned].any()]
+        return [Tile(strip, rows, cols) for cols in columns]
+
+    def _read(self, top: int, bottom: int) -> Strip:
+        """Rows shared with the last strip are kept, so that each is decoded and uploaded once."""
+        last_bottom, last = self._last or (0, None)
+        shared = 0 if self.source.on_gpu else max(0, last_bottom - top)
+        strip = upload(self._device, self.source.read(top + shared, bottom))
+        if last and shared:
+            xp = self._device.xp
+            valid = None
+            if last.valid is not None or strip.valid is not None:
+                valid = xp.concatenate([self._valid(last)[-shared:], self._valid(strip)])
+            strip = Strip(xp.concatenate([last.pixels[-shared:], strip.pixels]), valid)
+        self._last = bottom, strip
+        return strip
+
+    def _valid(self, strip: Strip) -> Array:
+        if strip.valid is None:
+            return self._device.xp.ones(strip.pixels.shape, np.bool_)
+        return strip.valid

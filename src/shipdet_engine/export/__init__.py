@@ -1,0 +1,1 @@
+"""Named weight arrays to ONNX graphs, without PyTorch."""

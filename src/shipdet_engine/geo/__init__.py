@@ -1,0 +1,1 @@
+"""Rasters in; located ships, masks and reports out."""

@@ -1,0 +1,115 @@
+"""A CUDA GPU, through CuPy."""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shipdet_engine.kernels.device import PIXEL_TYPES, Array
+
+SOURCES = ("portable.h", "statistics.cu", "tiles.cu", "labelling.cu")
+OPTIONS = ("--std=c++17", "--fmad=false")
+KERNELS = (
+    *(f"{name}<{c}>" for name in ("patch_statistics", "gather_tile") for c in PIXEL_TYPES.values()),
+    *("stitch_tile", "link_runs", "find_roots", "measure_runs", "merge_blobs"),
+)
+BLOCK = 256
+MOST_BLOCKS = 1024  # one for each row of a tile; the kernels stride over any more items
+STAGING_BYTES = 8 << 20
+
+
+def source_text() -> str:
+    """One text with no includes, so that CuPy's cache notices a change to any of it."""
+    return "\n".join((Path(__file__).with_name("src") / name).read_text() for name in SOURCES)
+
+
+def why_no_gpu() -> str | None:
+    try:
+        if "cupy" not in sys.modules:
+            ctypes.CDLL("libcuda.so.1")  # importing CuPy only to learn this takes a second
+        import cupy
+    except OSError:
+        return "no NVIDIA driver is installed"
+    except ImportError:
+        return "CuPy is not installed (install the cuda12 or cuda13 extra)"
+    try:
+        return None if cupy.cuda.runtime.getDeviceCount() else "CUDA sees no GPU"
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return f"CUDA sees no GPU ({error})"
+
+
+class Gpu:
+    """The calling thread's current GPU, which every thread that works for it then selects."""
+
+    is_gpu = True
+
+    def __init__(self) -> None:
+        import cupy
+        import cupyx
+
+        self.xp: Any = cupy
+        self.index: int = cupy.cuda.runtime.getDevice()
+        properties = cupy.cuda.runtime.getDeviceProperties(self.index)
+        self.name = f"{properties['name'].decode()} (sm_{properties['major']}{properties['minor']})"
+        module = cupy.RawModule(code=source_text(), options=OPTIONS, name_expressions=KERNELS)
+        self._kernels = {name: module.get_function(name) for name in KERNELS}
+        self._staging = [
+            (cupyx.empty_pinned(STAGING_BYTES, np.uint8), cupy.cuda.Event(disable_timing=True))
+            for _ in range(2)
+        ]
+        self._staging_lock = threading.Lock()
+
+    def launch(self, kernel: str, work: int, *arguments: Array | int | float | None) -> None:
+        blocks = min(MOST_BLOCKS, 1 + work // BLOCK)
+        self._kernels[kernel]((blocks,), (BLOCK,), tuple(_typed(value) for value in arguments))
+
+    def upload(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            return self.xp.ascontiguousarray(array)
+        uploaded = self.xp.empty(array.shape, array.dtype)
+        source = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        target = uploaded.reshape(-1).view(np.uint8)
+        stream = self.xp.cuda.get_current_stream()
+        # The host fills one pinned buffer while the GPU drains the other.
+        with self._staging_lock:
+            for turn, start in enumerate(range(0, len(source), STAGING_BYTES)):
+                chunk = source[start : start + STAGING_BYTES]
+                pinned, drained = self._staging[turn % 2]
+                drained.synchronize()
+                pinned[: len(chunk)] = chunk
+                target[start : start + len(chunk)].set(pinned[: len(chunk)], stream)
+                drained.record(stream)
+        return uploaded
+
+    def download(self, array: Array) -> np.ndarray:
+        return self.xp.asnumpy(array)
+
+    def new_stream(self) -> Any:
+        with self.xp.cuda.Device(self.index):
+            return self.xp.cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def finishing(self, stream: Any) -> Iterator[None]:
+        with self.xp.cuda.Device(self.index), stream:
+            try:
+                yield
+            finally:
+                stream.synchronize()
+
+    def free_memory(self) -> int:
+        self.xp.get_default_memory_pool().free_all_blocks()
+        return self.xp.cuda.runtime.memGetInfo()[0]
+
+
+def _typed(value: Array | int | float | None) -> Any:
+    """A launch copies its arguments' bytes unchecked, so each gets its parameter's exact width."""
+    if value is None:
+        return np.uint64(0)
+    if isinstance(value, int):
+        return np.int64(value)
+    return np.float64(value) if isinstance(value, float) else value

@@ -1,0 +1,59 @@
+"""Runs every kernel on a device, against answers that NumPy works out."""
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+from shipdet_engine.kernels.device import PIXEL_TYPES, Device
+from shipdet_engine.kernels.labelling import Labeller
+from shipdet_engine.kernels.statistics import patch_statistics
+from shipdet_engine.kernels.tiles import Normalisation, Scaling, Span, Stitcher, Strip, gather_tile
+
+SIDE, CELL = 512, 16
+
+
+def check_kernels(device: Device) -> str:
+    rng = np.random.default_rng(0)
+    with device.finishing(device.new_stream()):
+        for dtype in PIXEL_TYPES:
+            _check_pixels(device, rng.uniform(0, 250, (SIDE, SIDE + 37)).astype(dtype), rng)
+        _check_labels(device, rng)
+    return "statistics, tiles, stitching and labels equal NumPy's"
+
+
+def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) -> None:
+    valid = rng.random(pixels.shape) < 0.9
+    strip = Strip(device.upload(pixels), device.upload(valid))
+    tile = device.xp.empty((SIDE, SIDE), np.float32)
+    gather_tile(device, strip, 37, Scaling(20, 200, 50), Normalisation(40, 20), tile)
+    grey = ((np.where(valid, pixels, 50.0)[:, 37:] - 20) * 255 / 180).clip(0, 255)
+    assert_allclose(device.download(tile), (grey - 40) / 20, atol=1e-4, err_msg="gather_tile")
+
+    found = patch_statistics(device, strip.pixels, strip.valid, CELL, np.arange(0, SIDE, CELL))
+    patches: np.ndarray = np.ma.array(pixels, float, mask=~valid)[:, :SIDE].reshape(
+        -1, CELL, SIDE // CELL, CELL
+    )
+    assert_allclose(found["mean"], patches.mean(axis=(1, 3)).ravel(), err_msg="patch_statistics")
+
+
+def _check_labels(device: Device, rng: np.random.Generator) -> None:
+    """A rectangle of random size in each cell, stitched as two tiles and labelled in two passes."""
+    cells = SIDE // CELL
+    heights, widths = rng.integers(1, CELL, (2, cells, 1, cells, 1))
+    inside = np.arange(CELL)
+    mask = ((inside[:, None, None] < heights) & (inside < widths)).reshape(SIDE, SIDE)
+    logits = np.where(mask, rng.uniform(1, 9, mask.shape), -1).astype(np.float32)
+
+    uploaded, stitcher, labeller = (
+        device.upload(logits),
+        Stitcher(device, 2, SIDE),
+        Labeller(device, 1),
+    )
+    halves = Span(0, 0, SIDE // 2 + 3), Span(0, SIDE // 2 + 3, SIDE)
+    for rows in halves:
+        for cols in halves:
+            stitcher.add(uploaded, Strip(uploaded), rows, cols, 0.0)
+        labeller.add(stitcher.take(), rows.own_stop)
+    blobs = labeller.finish()
+    assert_array_equal(blobs["area"], (heights * widths).ravel(), err_msg="labelling")
+    peaks = logits.reshape(cells, CELL, cells, CELL).max(axis=(1, 3))
+    assert_array_equal(blobs["peak"], peaks.ravel(), err_msg="labelling")

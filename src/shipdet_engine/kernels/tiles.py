@@ -1,0 +1,94 @@
+"""Gathers tiles from a strip of the scene, and stitches their logits back as runs of foreground."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shipdet_engine.kernels.device import PIXEL_TYPES, Array, Device
+
+RUN_FIELDS = 5  # row, start, end, peak, touches_nodata
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Whole rows of a scene. `valid` is None where every pixel is."""
+
+    pixels: Array
+    valid: Array | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    """A tile along one axis: where it starts, and the part of the scene that it alone decides."""
+
+    start: int
+    own_start: int
+    own_stop: int
+
+    @property
+    def owned(self) -> slice:
+        return slice(self.own_start, self.own_stop)
+
+    @property
+    def owned_in_tile(self) -> slice:
+        return slice(self.own_start - self.start, self.own_stop - self.start)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`low` becomes grey 0 and `high` grey 255. Nodata is read as `fill`, the level of the sea."""
+
+    low: float
+    high: float
+    fill: float
+
+    @property
+    def gain(self) -> float:
+        return 255 / (self.high - self.low)
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """The network takes (grey - mean) / deviation."""
+
+    mean: float = 0.0
+    deviation: float = 1.0
+
+
+def gather_tile(
+    device: Device, strip: Strip, left: int, scaling: Scaling, norm: Normalisation, tile: Array
+) -> None:
+    fill_grey = (scaling.fill - scaling.low) * scaling.gain
+    levels = scaling.low, scaling.gain, fill_grey, norm.mean, norm.deviation
+    device.launch(
+        f"gather_tile<{PIXEL_TYPES[strip.pixels.dtype]}>",
+        tile.size,
+        *(strip.pixels, strip.valid, *strip.pixels.shape, left, *map(float, levels)),
+        *(tile.shape[-1], tile),
+    )
+
+
+class Stitcher:
+    """Collects the runs of up to `batch` tiles, with room for the worst case: a checkerboard."""
+
+    def __init__(self, device: Device, batch: int, side: int) -> None:
+        self.device = device
+        self._runs = device.xp.empty((batch * side * (side + 1) // 2, RUN_FIELDS), np.int32)
+        self._counters = device.xp.zeros(2, np.int64)
+
+    def add(self, logits: Array, strip: Strip, rows: Span, cols: Span, threshold: float) -> None:
+        self.device.launch(
+            "stitch_tile",
+            logits.size,
+            *(logits, logits.shape[-1], rows.start, cols.start),
+            *(rows.own_start, rows.own_stop, cols.own_start, cols.own_stop),
+            *(strip.valid, *strip.pixels.shape, float(threshold), self._runs, self._counters),
+        )
+
+    def take(self) -> Array:
+        """The runs added since the last call, in no order. They stay on the device."""
+        count, not_numbers = self.device.download(self._counters).tolist()
+        self._counters.fill(0)
+        if not_numbers:
+            raise FloatingPointError(f"{not_numbers} logits are not numbers")
+        return self._runs[:count].copy()

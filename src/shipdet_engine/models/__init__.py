@@ -1,0 +1,1 @@
+"""The networks in plain PyTorch: the reference for everything else."""

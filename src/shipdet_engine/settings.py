@@ -1,0 +1,76 @@
+"""Everything besides the engine and the pixels that decides a scene's ships."""
+
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from shipdet_engine.engine.grid import LEAST_OVERLAP, MOST_OVERLAP, OVERLAP
+from shipdet_engine.errors import SettingsError
+from shipdet_engine.storage import sha256
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is the `infer` option of the same name; see docs/infer.md."""
+
+    band: int | str | None = None
+    range: tuple[float, float] | None = None
+    threshold: float | None = None
+    overlap: int = OVERLAP
+    resample: float | None = None
+    bbox: tuple[float, float, float, float] | None = None
+    exclude: str | Path | None = None
+    min_area: float | None = None
+    max_area: float | None = None
+    min_length: float | None = None
+    max_length: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("range", "bbox"):
+            if (values := getattr(self, name)) is not None:
+                object.__setattr__(self, name, tuple(map(float, values)))
+        if self.range is not None and not -math.inf < self.range[0] < self.range[1] < math.inf:
+            raise SettingsError(f"range {self.range}: LO must be a number below HI")
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise SettingsError(f"threshold {self.threshold}: must be between 0 and 1")
+        if not LEAST_OVERLAP <= self.overlap <= MOST_OVERLAP:
+            raise SettingsError(
+                f"overlap {self.overlap}: must be {LEAST_OVERLAP} to {MOST_OVERLAP}"
+            )
+        if self.resample is not None and not 0 < self.resample < math.inf:
+            raise SettingsError(f"resample {self.resample}: must be a size in metres")
+        if self.bbox is not None:
+            west, south, east, north = self.bbox
+            if not (-90 <= south < north <= 90 and abs(west) <= 180 >= abs(east) and west != east):
+                raise SettingsError(
+                    f"bbox {self.bbox}: must be west, south, east, north in degrees"
+                )
+        for size, (least, most) in self.size_limits.items():
+            if not 0 <= least <= most:
+                raise SettingsError(f"{size} from {least} to {most}: no ship could be that size")
+
+    @property
+    def size_limits(self) -> dict[str, tuple[float, float]]:
+        """The limits that are set, by the column that they apply to."""
+        limits = {
+            "area_px": (self.min_area, self.max_area),
+            "length_m": (self.min_length, self.max_length),
+        }
+        return {
+            column: (least or 0, math.inf if most is None else most)
+            for column, (least, most) in limits.items()
+            if (least, most) != (None, None)
+        }
+
+    @property
+    def needing_a_place(self) -> list[str]:
+        names = "resample", "bbox", "exclude", "min_length", "max_length"
+        return [name.replace("_", "-") for name in names if getattr(self, name) is not None]
+
+    def as_record(self) -> dict[str, Any]:
+        record = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.exclude is not None:
+            path = Path(self.exclude)
+            record["exclude"] = {"path": str(path.resolve()), "sha256": sha256(path.read_bytes())}
+        return record

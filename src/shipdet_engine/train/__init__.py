@@ -1,0 +1,1 @@
+"""Training: crops, augmentation, the loss and the loop."""

@@ -1,0 +1,89 @@
+"""The torch backend's CUDA branch, with its capture played by recording PyTorch's own operators."""
+
+import inspect
+import sys
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+import standins
+import toy
+
+from shipdet_engine import Detector, ShipdetError
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture
+def fake_cuda(fake_gpu, monkeypatch):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from shipdet_engine.engine.backends import torch as backend
+
+    class Graph(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            assert not torch.backends.cudnn.allow_tf32
+            result = operator(*arguments, **(options or {}))
+            self.__dict__.setdefault("steps", []).append(
+                (operator, arguments, options or {}, result)
+            )
+            return result
+
+        def replay(self):
+            fake_gpu.counts["replays"] += 1
+            assert state.stream is standins.machine.current_stream()
+            for operator, arguments, options, result in self.steps:
+                result.copy_(operator(*arguments, **options))
+
+    @contextmanager
+    def on_stream(stream):
+        state.stream = stream
+        yield
+        state.stream = None
+
+    def replace(owner, name, stand_in):
+        """Calls must also fit the real signature."""
+        real = getattr(owner, name)
+        signature = inspect.signature(real)
+
+        def checked(*arguments, **options):
+            signature.bind(*arguments, **options)
+            return stand_in(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, checked)
+
+    state, graph_class = threading.local(), backend.TorchGraph
+    replace(torch.cuda, "is_available", lambda: True)
+    replace(torch.cuda, "empty_cache", lambda: None)
+    replace(
+        torch.cuda, "ExternalStream", lambda pointer, device: standins.cupy._Stream._all[pointer]
+    )
+    replace(torch.cuda, "stream", on_stream)
+    replace(torch.cuda, "CUDAGraph", Graph)
+    replace(torch.cuda, "graph", lambda graph, **options: graph)
+    replace(torch, "from_dlpack", lambda array: torch.from_numpy(array._values))
+    replace(torch, "compile", lambda function, **options: function)
+    replace(backend, "TorchGraph", lambda model, device: graph_class(model))
+    return SimpleNamespace(backend=backend, counts=fake_gpu.counts)
+
+
+def test_without_tensorrt_a_gpu_uses_torch_in_fp16(fake_cuda, toy_engine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    pixels = toy.scene(ships=30)
+    found = Detector(toy_engine, batch=3).detect(pixels)
+    toy.assert_ships_are(found.ships, pixels > 128, toy.logits_of(pixels))
+    assert (found.record["backend"], found.record["precision"]) == ("torch", "fp16")
+    assert fake_cuda.counts["replays"] > found.record["counts"]["tiles"] / 3
+    assert torch.backends.cudnn.allow_tf32, "the process's own setting is put back"
+
+
+def test_running_out_of_memory_is_one_line(fake_cuda, toy_engine, monkeypatch):
+    def exhausted(model, device):
+        raise torch.cuda.OutOfMemoryError(
+            "Tried to allocate 96 MiB. If reserved memory is large..."
+        )
+
+    monkeypatch.setattr(fake_cuda.backend, "TorchGraph", exhausted)
+    with pytest.raises(ShipdetError, match=r"not even one tile fits .* allocate 96 MiB\.$"):
+        Detector(toy_engine, "torch", batch=4).detect(toy.scene())

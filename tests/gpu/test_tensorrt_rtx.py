@@ -1,0 +1,60 @@
+"""Our own plan builder drives NVIDIA's parser and compiler, which need no GPU in TensorRT-RTX."""
+
+import importlib
+import re
+import sys
+
+import pytest
+
+from shipdet_engine import ShipdetError
+from shipdet_engine.bundled import bundled_engine
+from shipdet_engine.engine.network import with_batch
+
+MODULE = "shipdet_engine.engine.backends.tensorrt_plan"
+
+
+@pytest.fixture(scope="module")
+def builder():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "tensorrt", pytest.importorskip("tensorrt_rtx"))
+        patch.delitem(sys.modules, MODULE, raising=False)
+        yield importlib.import_module(MODULE)
+        sys.modules.pop(MODULE, None)
+
+
+def compiled_layers(builder, monkeypatch, tmp_path, precision, batch):
+    said = []
+    monkeypatch.setattr(builder.Log, "log", lambda self, severity, message: said.append(message))
+    engine = bundled_engine()
+    model = with_batch(engine.read(engine.dense_graph("tensorrt", (precision,))), batch)
+    assert len(builder.build_plan(model.SerializeToString(), 4 << 30, tmp_path / "timings")) > 10e6
+    return model, next(each for each in said if each.startswith("Layers:")).splitlines()
+
+
+@pytest.mark.parametrize("batch", [1, 2, 4])
+def test_all_four_attentions_are_fused_and_accumulate_in_fp32(
+    builder, monkeypatch, tmp_path, batch
+):
+    model, layers = compiled_layers(builder, monkeypatch, tmp_path, "fp16", batch)
+    fused = [layer for layer in layers if "mha" in layer.partition(",")[0]]
+    assert sorted(re.search(r"ONNX Layer: (vit\d)/Softmax", layer)[1] for layer in fused) == [
+        *("vit2", "vit3", "vit4", "vit5")
+    ]
+    assert all("Datatype: Float" not in layer for layer in fused)
+
+    # TensorRT accumulates in FP32 where a fused product's inputs are both cast up to it.
+    nodes = {node.name: node for node in model.graph.node}
+    for layer in fused:
+        products = re.findall(r"ONNX Layer: (\w+/MatMul_\d+)", layer)
+        inputs = [nodes[name] for product in products for name in nodes[product].input]
+        assert [(node.op_type, node.attribute[0].i) for node in inputs] == [("Cast", 1)] * 4
+
+
+def test_the_fp32_graph_stays_fp32(builder, monkeypatch, tmp_path):
+    _, layers = compiled_layers(builder, monkeypatch, tmp_path, "fp32", 1)
+    assert not any("Datatype: Half" in layer for layer in layers)
+
+
+def test_a_graph_that_does_not_parse_gives_the_parsers_cause(builder, tmp_path):
+    with pytest.raises(ShipdetError, match=r"TensorRT cannot parse the graph: \w"):
+        builder.build_plan(b"not a graph", 1 << 30, tmp_path / "timings")

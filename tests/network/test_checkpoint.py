@@ -1,0 +1,88 @@
+import zipfile
+
+import numpy as np
+import parity
+import pytest
+import torch
+from safetensors.numpy import save_file
+
+from shipdet_engine import ShipdetError
+from shipdet_engine.models.checkpoint import as_arrays, load_network
+
+WEIGHTS = parity.weights(parity.SMALL)
+TENSORS = {key: torch.from_numpy(array) for key, array in WEIGHTS.items()}
+
+
+def as_the_authors_save(path):
+    """From several GPUs and under NumPy 1, whose names only the pickle itself can be given."""
+    original = parity.save_checkpoint(path.with_suffix(".tmp"), WEIGHTS, "module.")
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            content = source.read(name)
+            if name.endswith("data.pkl"):
+                content = content.replace(b"numpy._core.", b"numpy.core.")
+                content = content.replace(b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:0")
+                assert b"numpy.core." in content and b"cuda:0" in content
+            target.writestr(name, content)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        as_the_authors_save,
+        lambda path: save_file(WEIGHTS, path),
+        lambda path: torch.save(TENSORS, path),
+        lambda path: torch.save(
+            {"state_dict": TENSORS, "mean_IOU": np.float32(0.5)},
+            path,
+            _use_new_zipfile_serialization=False,
+        ),
+    ],
+)
+def test_every_way_of_saving_loads(tmp_path, save):
+    save(tmp_path / "model.pth.tar")
+    loaded = as_arrays(load_network(tmp_path / "model.pth.tar"))
+    assert len(loaded) > 200
+    for key, array in loaded.items():
+        np.testing.assert_array_equal(array, WEIGHTS[key])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"conv2_2.0.bn1.bias": None}, "conv2_2.0.bn1.bias is missing"),
+        ({"conv0_0.0.conv1.weight": None}, "conv0_0.0.conv1.weight is missing"),
+        ({"conv0_0.0.conv1.weight": np.zeros(3)}, r"conv0_0.0.conv1.weight has shape \(3,\)"),
+        (
+            {"vit3.embedding": np.zeros((257, 16))},
+            r"vit3.embedding has shape \(257, 16\), not \(4097, 16\)",
+        ),
+        ({"conv0_0.0.ca.weight": np.zeros(1)}, "conv0_0.0.ca.weight is not one of its keys"),
+        ({"final.bias": np.array([np.nan])}, "final.bias holds NaN"),
+    ],
+)
+def test_the_first_wrong_key_is_named(tmp_path, change, message):
+    weights = {key: array for key, array in (WEIGHTS | change).items() if array is not None}
+    with pytest.raises(ShipdetError, match=f"bad.tar: not an MTU-Net checkpoint: {message}"):
+        load_network(parity.save_checkpoint(tmp_path / "bad.tar", weights))
+
+
+@pytest.mark.parametrize("kept", [0, 0.0001, 0.5, 0.999])
+@pytest.mark.parametrize("save", [torch.save, lambda _, path: save_file(WEIGHTS, path)])
+def test_a_truncated_file_is_one_line(tmp_path, save, kept):
+    path = tmp_path / "cut"
+    save(TENSORS, path)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(ShipdetError, match=r"^\S+cut: [^\n]+$"):
+        load_network(path)
+
+
+def test_loading_runs_none_of_the_files_code(tmp_path):
+    class MakesAFile:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"state_dict": TENSORS, "extra": MakesAFile()}, tmp_path / "model.tar")
+    with pytest.raises(ShipdetError, match="could run code"):
+        load_network(tmp_path / "model.tar")
+    assert not (tmp_path / "ran").exists()
