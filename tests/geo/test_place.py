@@ -18,6 +18,8 @@ def pixel_at(path, lon, lat):
     """Warps a picture of row and column numbers onto a speck at that place."""
     with rasterio.open(path) as file:
         gcps, crs = file.gcps
+        for point in gcps:  # GDAL's own fit fails across the antimeridian
+            point.x %= 360
         speck = Affine(1e-7, 0, (lon % 360 if gcps else lon) - 5e-8, 0, -1e-7, lat + 5e-8)
         place = (
             {"gcps": gcps}

@@ -34,7 +34,11 @@ class Georeference:
         if grid and self._crs:
             self.method, self._grid = "grid", grid
         elif gcps and gcp_crs:
-            self.method, self._crs, self._gcps = "control points", gcp_crs, gcps
+            self.method, self._crs, self._gcps = (
+                "control points",
+                gcp_crs,
+                _unwrapped(gcps, gcp_crs),
+            )
         elif dataset.rpcs:
             self.method, self._crs, self._rpcs = "RPCs", WGS84, dataset.rpcs
         else:
@@ -119,6 +123,14 @@ class Georeference:
                 return np.full((2, 1), np.nan)
             # One point off the projection's edge fails the whole call.
             return np.hstack([self._project(down[[i]], across[[i]]) for i in range(len(down))])
+
+
+def _unwrapped(gcps: list[GroundControlPoint], crs: CRS) -> list[GroundControlPoint]:
+    """No polynomial fits longitudes that jump by 360 at the antimeridian."""
+    lon = np.array([point.x for point in gcps])
+    if not (crs.is_geographic and np.ptp(lon % 360) < 180 < np.ptp(lon)):
+        return gcps
+    return [GroundControlPoint(p.row, p.col, p.x % 360, p.y, p.z) for p in gcps]
 
 
 def _crs_beside(path: Path) -> CRS | None:
