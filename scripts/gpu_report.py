@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -45,18 +46,26 @@ def steps(folder: Path) -> list[Step]:
         ["--no-build-isolation"] if find_spec("scikit_build_core") and find_spec("pybind11") else []
     )
     backends = [f"--backend={name}" for name in ("tensorrt", "torch") if find_spec(name)]
+    bench = [*ours, "bench", *backends, "--precision=fp16", "--batch=4"]
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     return [
-        ("Libraries", 30, [*install, *missing] if missing else [python, "--version"]),
+        # NumPy is pinned to the one that this machine's PyTorch was built for.
+        (
+            "Libraries",
+            20,
+            [*install, *missing, f"numpy=={version('numpy')}"] if missing else [python, "-V"],
+        ),
         ("Build", 30, [*install, "--no-deps", *offline, str(ROOT)]),
-        ("Doctor", 90, [*ours, "doctor"]),
+        ("Doctor", 110, [*ours, "doctor"]),
         (
             "GPU tests",
-            90,
+            60,
             [python, "-m", "pytest", "-q", "-m", "gpu", "tests/kernels", "tests/gpu"],
         ),
-        ("Sanitizer", 20, [sanitizer, "--error-exitcode=1", python, "-c", SELF_TEST]),
-        ("Benchmark", 210, [*ours, "bench", *backends, "--batch=4", f"--json={folder}/bench.json"]),
+        ("Sanitizer", 15, [sanitizer, "--error-exitcode=1", python, "-c", SELF_TEST]),
+        # Ours run alone first, so that a slow peer cannot cost those figures.
+        ("Benchmark", 75, [*bench, "--sample=0", f"--json={folder}/alone.json"]),
+        ("Beside the peers", 160, [*bench, f"--json={folder}/bench.json"]),
     ]
 
 

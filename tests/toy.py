@@ -3,12 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
-from shipdet_engine.engine.answer import Answer
-from shipdet_engine.engine.folder import MANIFEST, Graph, Manifest, StoredFile
+from shipdet_engine.engine.answer import TOLERANCES, Answer
+from shipdet_engine.engine.folder import MANIFEST, Graph, Manifest, StoredFile, store
 from shipdet_engine.export.graph import GraphWriter
 from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.recipe import BACKENDS
-from shipdet_engine.storage import sha256
 
 EIGHT_WAYS = np.ones((3, 3))
 
@@ -17,25 +16,27 @@ def logits_of(grey):
     return ((np.asarray(grey, np.float64) - 128.5) / 16).astype(np.float32)
 
 
-def write_engine(folder, tile=64, gain=2.0):
-    """With another `gain`, the graphs disagree with the recorded answer."""
-    folder.mkdir(exist_ok=True)
+def one_convolution(writer, gain=2.0):
+    with writer.part("only"):
+        return writer.node("Conv", writer.input, np.full((1, 1, 1, 1), gain), np.array([-5.53125]))
 
-    def store(name, data):
-        (folder / name).write_bytes(data)
-        return name, sha256(data)
+
+def write_engine(folder, tile=64, network=one_convolution):
+    folder.mkdir(exist_ok=True)
 
     graphs = []
     for precision, half_except in (("fp32", None), ("fp16", ())):
         writer = GraphWriter(half_except)
-        with writer.part("only"):
-            logits = writer.node(
-                "Conv", writer.input, np.full((1, 1, 1, 1), gain), np.array([-5.53125])
-            )
-        stored = store(f"{precision}.onnx", writer.finish(logits, tile).SerializeToString())
-        graphs.append(Graph(*stored, "dense", precision, BACKENDS[precision]))
+        stored = store(
+            folder, f"{precision}.onnx", writer.finish(network(writer), tile).SerializeToString()
+        )
+        graphs.append(
+            Graph(*stored, "dense", precision, BACKENDS[precision], TOLERANCES[precision])
+        )
     grey = np.random.default_rng(0).integers(0, 256, (tile, tile), np.uint8)
-    answer = StoredFile(*store("answer.npz", Answer.record(grey, logits_of(grey)).to_bytes()))
+    answer = StoredFile(
+        *store(folder, "answer.npz", Answer.record(grey, logits_of(grey)).to_bytes())
+    )
     manifest = Manifest(
         {"architecture": "toy"}, tile, Normalisation(40, 32), 10.0, 0.5, answer, graphs
     )

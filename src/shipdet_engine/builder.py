@@ -3,16 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
 from shipdet_engine.bundled import WEIGHTS, bundled_parts
 from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.folder import MANIFEST, Engine
+from shipdet_engine.engine.folder import FASTEST_FIRST, MANIFEST, Engine
 from shipdet_engine.engine.network import NetworkLoader, choose_graph, lanes_for
 from shipdet_engine.errors import BackendError, EngineError, ModelError, OutputError, SettingsError
-from shipdet_engine.recipe import BACKENDS, Recipe, write_engine
+from shipdet_engine.recipe import Recipe, write_engine
 from shipdet_engine.settings import Settings
 from shipdet_engine.storage import scratch_beside
 
@@ -31,8 +33,10 @@ def build(
     range: tuple[float, float] | None = None,
 ) -> Engine:
     """Export, check and write an engine. With no model it is the bundled one."""
-    if precision not in BACKENDS:
-        raise SettingsError(f"precision {precision}: must be one of {', '.join(BACKENDS)}")
+    if precision not in FASTEST_FIRST:
+        raise SettingsError(f"precision {precision}: must be one of {', '.join(FASTEST_FIRST)}")
+    if precision == "int8" and not calib:
+        raise SettingsError("precision int8: needs --calib, with scenes that hold ships")
     if pixel_size is not None and not 0 < pixel_size < math.inf:
         raise SettingsError(f"pixel size {pixel_size}: must be a size in metres")
     settings, output = Settings(band, range, threshold), Path(output)
@@ -40,10 +44,17 @@ def build(
         replaced = _files_to_replace(output)
         output.parent.mkdir(parents=True, exist_ok=True)
         with scratch_beside(output / MANIFEST if output.is_dir() else output) as scratch:
-            parts = _parts(model, precision, [Path(scene) for scene in calib], settings, pixel_size)
-            staged = scratch / "engine"
+            staged, scenes = scratch / "engine", [Path(scene) for scene in calib]
             staged.mkdir()
-            _compile_here(write_engine(staged, *parts), model or WEIGHTS)
+            if precision == "int8":
+                add_int8 = _from_build_extra("calibration", scenes[0]).add_int8
+                engine = write_engine(staged, *_parts(model, "fp16", [], settings, pixel_size))
+                engine = add_int8(engine, scenes, settings)
+            else:
+                engine = write_engine(
+                    staged, *_parts(model, precision, scenes, settings, pixel_size)
+                )
+            _compile_here(engine, model or WEIGHTS)
             _move_into_place(staged, output, replaced)
     except OSError as error:
         raise OutputError(f"{output}: cannot write the engine: {error.strerror}") from None
@@ -66,11 +77,16 @@ def _parts(
             return replace(recipe, graphs=graphs, pixel_size_m=pixel_size), weights, answer
         settings = replace(settings, threshold=settings.threshold or recipe.threshold)
     path = Path(model or WEIGHTS)
+    return _from_build_extra("examination", path).examine(
+        path, precision, scenes, settings, pixel_size
+    )
+
+
+def _from_build_extra(module: str, subject: Path) -> ModuleType:
     try:
-        from shipdet_engine.examination import examine
+        return import_module(f"shipdet_engine.{module}")
     except ImportError as error:
-        raise ModelError(f"{path}: checking it needs the build extra: {error}") from None
-    return examine(path, precision, scenes, settings, pixel_size)
+        raise ModelError(f"{subject}: its {module} needs the build extra: {error}") from None
 
 
 def _compile_here(engine: Engine, model: str | Path) -> None:

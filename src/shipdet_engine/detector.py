@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from threading import Lock
@@ -16,7 +16,7 @@ from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.logit_rows import LogitSink
 from shipdet_engine.engine.network import NetworkLoader, choose_graph, lanes_for
 from shipdet_engine.engine.pipeline import Pipeline, Progress, logit_of
-from shipdet_engine.errors import SettingsError
+from shipdet_engine.errors import SceneError, SettingsError
 from shipdet_engine.job import Job
 from shipdet_engine.scene import Scene, open_scene
 from shipdet_engine.settings import Settings
@@ -84,14 +84,15 @@ class Detector:
     def prepare(self, scene: Scene, settings: Settings) -> Job:
         """Scale and start reading. Another scene may be running meanwhile."""
         tile = self.engine.manifest.tile
-        return Job(scene, settings, tile, self.backend.device, self._read_stream)
+        with _blamed_on(scene):
+            return Job(scene, settings, tile, self.backend.device, self._read_stream)
 
     def run(
         self, job: Job, on_logits: LogitSink | None = None, on_progress: Progress | None = None
     ) -> Detections:
         threshold = self.threshold(job.settings)
         sink = job.onto_scene(on_logits) if on_logits else None
-        with self._one_scene_at_a_time:
+        with self._one_scene_at_a_time, _blamed_on(job.scene):
             pipeline = self.pipeline(len(job.grid))
             start = time.perf_counter()
             blobs, computed = pipeline.find_blobs(
@@ -116,7 +117,6 @@ class Detector:
         """The network, loaded in the form that is fastest for that many tiles."""
         lanes = lanes_for(self.backend.device, tiles)
         if lanes not in self._pipelines:
-            self._pipelines.clear()  # each form takes hundreds of megabytes
             loader = NetworkLoader(self.engine, self.backend, self.graph)
             self._pipelines[lanes] = Pipeline(loader.load(lanes, self._batch))
         return self._pipelines[lanes]
@@ -137,6 +137,7 @@ class Detector:
             "backend": self.backend.name,
             "runtime": self.backend.identity,
             "precision": self.graph.precision,
+            "gate": (self.graph.gate or {}).get("summary"),
             "batch": pipeline.network.batch,
             "settings": job.settings.as_record(),
             "threshold": self.threshold(job.settings),
@@ -144,3 +145,19 @@ class Detector:
             "counts": counts,
             "seconds": {"total": round(seconds, 6), "stages": stages},
         }
+
+
+@contextmanager
+def _blamed_on(scene: Scene) -> Iterator[None]:
+    """The kernels do not know which scene they are working on."""
+    try:
+        yield
+    except FloatingPointError:
+        cause = "the network overflowed on this scene; try --precision fp32"
+    except OverflowError as limit:
+        cause = f"past the limit of {limit}; the threshold is too low or the range is wrong"
+    except MemoryError as error:
+        cause = f"out of memory ({error}); close other programs, or try --batch 1"
+    else:
+        return
+    raise SceneError(f"{scene.source.name}: {cause}")

@@ -5,14 +5,16 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.engine.backends import NAMES, open_backend
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.engine.folder import Engine
-from shipdet_engine.engine.network import NetworkLoader, lanes_for
+from shipdet_engine.engine.network import NetworkLoader, lanes_for, precisions_for
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.cuda import Gpu, why_no_gpu
 from shipdet_engine.kernels.device import Host, core_count
@@ -52,24 +54,21 @@ def diagnose(engine_folder: Path | None = None) -> Iterator[Finding]:
         try:
             backend = open_backend(name)
         except BackendError as error:
-            yield Finding(f"{name} backend", "absent", str(error))
-        except Exception as error:
-            yield Finding(f"{name} backend", "FAILED", _one_line(error))
+            installed = find_spec(name) and (name != "tensorrt" or not cause)
+            yield Finding(f"{name} backend", "FAILED" if installed else "absent", str(error))
         else:
             yield from _networks(engine, backend)
     yield _tried("default backend", lambda: open_backend().identity)
 
 
 def _networks(engine: Engine, backend: Backend) -> Iterator[Finding]:
-    for graph in engine.manifest.graphs:
-        if backend.name in graph.backends and (backend.device.is_gpu or graph.precision == "fp32"):
-            loader = NetworkLoader(engine, backend, graph)
+    def check(precision: str) -> str:
+        loader = NetworkLoader(engine, backend, engine.dense_graph(backend.name, precision))
+        error = loader.check(loader.load(lanes_for(backend.device, 1), batch=1))
+        return f"{backend.identity} gives the recorded answer, to {error:.1g}"
 
-            def check(loader: NetworkLoader = loader) -> str:
-                error = loader.check(loader.load(lanes_for(backend.device, 1), batch=1))
-                return f"{backend.identity} gives the recorded answer, to {error:.1g}"
-
-            yield _tried(f"{backend.name} {graph.precision}", check)
+    for precision in precisions_for(engine, backend):
+        yield _tried(f"{backend.name} {precision}", partial(check, precision))
 
 
 def _driver() -> Finding:

@@ -31,3 +31,7 @@ class OutputError(ShipdetError):
 
 class SettingsError(ShipdetError, ValueError):
     """An option has a value that makes no sense."""
+
+
+class CalibrationError(ShipdetError):
+    """The scenes given do not yield an engine that passes the agreement gate."""

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from shipdet_engine.bench.generate import generate_scene
-from shipdet_engine.calib.checks import Sample, Verdict, check_fp32, fit_fp16
+from shipdet_engine.calib.checks import Verdict, check_fp32, fit_fp16
+from shipdet_engine.calib.samples import Sample
 from shipdet_engine.calib.tiles import grey_tiles
 from shipdet_engine.engine.answer import Answer
 from shipdet_engine.engine.pipeline import logit_of
@@ -42,7 +43,7 @@ def examine(
     # Real ships, where there are any, decide the gate; the probe then tests only range and error.
     for grey, counted in ((probe, np.full(probe.shape, not real)), *real):
         tile = normalise(torch.from_numpy(grey)[None, None])
-        samples.append(Sample(tile[:, :1], network(tile)[0, 0].numpy(), counted))
+        samples.append(Sample(tile[0, 0].numpy(), network(tile)[0, 0].numpy(), counted))
         if not np.isfinite(samples[-1].reference).all():
             raise ModelError(f"{path}: the network's own output is NaN or infinite")
 

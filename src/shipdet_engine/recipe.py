@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from shipdet_engine.engine.folder import MANIFEST, Engine, Graph, Manifest, StoredFile
+from shipdet_engine.engine.answer import TOLERANCES
+from shipdet_engine.engine.folder import MANIFEST, Engine, Graph, Manifest, StoredFile, store
 from shipdet_engine.export.mtunet import TILE, export_mtunet
 from shipdet_engine.kernels.tiles import Normalisation
-from shipdet_engine.storage import sha256
 
 # OpenVINO on a CPU would only widen FP16 again, keeping its rounding and gaining nothing.
 BACKENDS = {"fp32": ["tensorrt", "openvino", "torch"], "fp16": ["tensorrt", "torch"]}
@@ -28,23 +28,23 @@ class Recipe:
 def write_engine(
     folder: Path, recipe: Recipe, weights: Mapping[str, np.ndarray], answer: bytes
 ) -> Engine:
-    def store(name: str, data: bytes) -> tuple[str, str]:
-        (folder / name).write_bytes(data)
-        return name, sha256(data)
-
     graphs = []
     for precision, checked in recipe.graphs.items():
         kept = checked["fp32_parts"] if precision == "fp16" else None
         model = export_mtunet(weights, kept)
-        stored = store(f"dense.{precision}.onnx", model.SerializeToString())
-        graphs.append(Graph(*stored, "dense", precision, BACKENDS[precision], **checked))
+        stored = store(folder, f"dense.{precision}.onnx", model.SerializeToString())
+        graphs.append(
+            Graph(
+                *stored, "dense", precision, BACKENDS[precision], TOLERANCES[precision], **checked
+            )
+        )
     manifest = Manifest(
         recipe.network,
         TILE,
         Normalisation(**recipe.input),
         recipe.pixel_size_m,
         recipe.threshold,
-        StoredFile(*store("answer.npz", answer)),
+        StoredFile(*store(folder, "answer.npz", answer)),
         graphs,
     )
     (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shipdet_engine.engine.source import ArraySource, Source
-from shipdet_engine.errors import SceneError
+from shipdet_engine.errors import SceneError, ShipdetError
 from shipdet_engine.kernels.tiles import Strip
 
 if TYPE_CHECKING:
@@ -60,6 +60,10 @@ def open_scene(scene: Any, band: int | str | None = None) -> Scene:
         raise SceneError(f"{path}: {error.strerror or error}") from None
     except ImportError as error:
         raise SceneError(f"{path}: reading it needs rasterio: {error}") from None
+    except ShipdetError:
+        raise
+    except Exception as error:  # metadata can be malformed in more ways than can be listed
+        raise SceneError(f"{path}: cannot be read: {error!r}") from None
     return Scene(raster, path, raster.files, raster.georeference, raster.acquired, raster.close)
 
 

@@ -75,7 +75,8 @@ def test_a_users_own_file_is_never_overwritten(toy_engine, tmp_path, theirs):
 
 def test_a_rerun_redoes_only_what_changed(toy_engine, tmp_path, capfd):
     write(tmp_path / "source.tif", toy.scene())
-    scene, out = vrt(tmp_path / "a.vrt", "source.tif", (150, 210)), tmp_path / "out"
+    vrt(tmp_path / "inner.vrt", "source.tif", (150, 210))
+    scene, out = vrt(tmp_path / "a.vrt", "inner.vrt", (150, 210)), tmp_path / "out"
 
     def redone(*arguments, engine=toy_engine):
         assert infer(engine, scene, "-o", out, *arguments) == 0
@@ -209,3 +210,24 @@ def test_a_cluster_survives_a_killed_worker(toy_engine, tmp_path, monkeypatch):
     for seed in range(10):
         assert_results(tmp_path / "out", f"{seed}_B08", seed)
         assert json.loads((tmp_path / f"out/{seed}_B08.run.json").read_text())["counts"]["ships"]
+
+
+def test_odd_files_do_not_stop_an_archive(toy_engine, tmp_path, capfd):
+    folder, pixels = tmp_path / "in", toy.scene()
+    header = write(folder / "latin.img", pixels, "ENVI").with_suffix(".hdr")
+    text = header.read_bytes().replace(b"Band 1", b"0.8 \xb5m")
+    header.write_bytes(text.replace(b"header offset = 0", b"header offset = 0.0"))
+    write(
+        folder / "old.tif",
+        pixels,
+        edit=lambda f: f.update_tags(SENSING_TIME="0001-01-01T00:00:00+09:00"),
+    )
+    write(
+        folder / "rpc.png", pixels, "PNG", lambda f: f.update_tags(ns="RPC", LINE_OFF="1"), place={}
+    )
+    (folder / "loop.tif").symlink_to("loop.tif")
+    (folder / "sjis.vrt").write_text('<?xml version="1.0" encoding="Shift_JIS"?><VRTDataset/>')
+    assert infer(toy_engine, folder, "-o", tmp_path / "out") == 1
+    assert capfd.readouterr().out.endswith("3 done, 0 skipped, 2 failed\n")
+    for stem in ("latin", "old", "rpc"):
+        assert_results(tmp_path / "out", stem, 0)

@@ -39,7 +39,10 @@ def test_a_copied_folder_runs_and_is_never_written_to(folder):
         (lambda f: edit(f, lambda m: m["graphs"].clear()), "no .*fp32 graph"),
         (lambda f: [p.unlink() for p in f.glob("*.onnx")], r"\.onnx: No such file"),
         (lambda f: [p.write_bytes(b"x") for p in f.glob("*.onnx")], "does not match its hash"),
-        (lambda f: toy.write_engine(f, gain=2.5), "does not give the recorded answer"),
+        (
+            lambda f: toy.write_engine(f, network=lambda writer: toy.one_convolution(writer, 2.5)),
+            "does not give the recorded answer",
+        ),
     ],
 )
 def test_damage_is_named(folder, damage, message):

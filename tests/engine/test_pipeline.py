@@ -12,8 +12,8 @@ import toy
 from scipy import ndimage
 
 from shipdet_engine import Detector, ShipdetError
-from shipdet_engine.engine import pipeline
 from shipdet_engine.engine.grid import OVERLAP, Grid, spans
+from shipdet_engine.kernels import labelling
 
 CPU_BACKENDS = [name for name in ("openvino", "torch") if importlib.util.find_spec(name)]
 
@@ -148,8 +148,11 @@ def test_too_many_specks_are_refused_and_the_detector_still_works(detector, monk
     pixels = np.zeros((200, 200), np.uint8)
     pixels[::2, ::2] = 255
     assert len(detector.detect(pixels)) == 10_000
-    monkeypatch.setattr(pipeline, "MOST_BLOBS", 9_999)
+    monkeypatch.setattr(labelling, "MOST_BLOBS", 9_999)
     with pytest.raises(ShipdetError, match="past the limit of 9,999 detections"):
+        detector.detect(pixels)
+    monkeypatch.setattr(labelling, "MOST_RUNS", 999)
+    with pytest.raises(ShipdetError, match="past the limit of 999 runs"):
         detector.detect(pixels)
     toy.assert_ships_are(detector.detect(toy.scene()).ships, toy.scene() > 128)
 

@@ -66,3 +66,17 @@ def test_a_sliver_between_the_sampled_rows_is_still_measured():
 @pytest.mark.parametrize("level", [0, -7.5, 1e20])
 def test_a_flat_scene_is_all_sea(level):
     np.testing.assert_allclose(grey_of(np.full((40, 40), level, np.float32)), SEA_GREY, atol=1e-3)
+
+
+@pytest.mark.parametrize("fill", [0, -9999, 65535])
+@pytest.mark.parametrize("level", [1200, 25_000])
+def test_a_border_that_is_not_declared_as_nodata_does_not_move_the_stretch(level, fill):
+    sea = np.random.default_rng(0).normal(level, 5, (500, 500)).astype(np.float32)
+    inside = np.tri(500, k=300, dtype=bool) & (np.arange(500) > 25)
+    bordered = grey_of(np.where(inside, sea, np.float32(fill)))
+    np.testing.assert_allclose(bordered[inside], grey_of(sea)[inside], atol=0.5)
+
+
+def test_water_clipped_to_zero_is_still_the_sea(coast):
+    clipped = np.maximum(coast, 1500) - 1500
+    assert choose_scaling(ArraySource(clipped), Host()).fill == 0

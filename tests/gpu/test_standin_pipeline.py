@@ -76,8 +76,47 @@ def test_the_batch_is_measured_once(fake_gpu, toy_engine):
 
 
 def test_the_batch_stays_within_free_memory(fake_gpu, toy_engine):
-    fake_gpu.seconds_per_run, fake_gpu.free_bytes = 0.05, 5 << 20
-    assert assert_works(Detector(toy_engine))["batch"] == 2
+    fake_gpu.seconds_per_run, fake_gpu.context_bytes_per_tile = 0.05, 1 << 30
+    for gigabytes, batch, builds in ((5, 2, 3), (6, 2, 3), (20, 8, 7)):
+        fake_gpu.free_bytes = gigabytes << 30
+        assert (assert_works(Detector(toy_engine))["batch"], fake_gpu.counts["builds"]) == (
+            batch,
+            builds,
+        )
+
+
+def test_a_jetsons_page_cache_counts_as_free(fake_gpu, toy_engine):
+    fake_gpu.integrated, fake_gpu.free_bytes = True, 0
+    assert assert_works(Detector(toy_engine, batch=4))["batch"] == 4
+
+
+def test_a_larger_batch_that_fails_to_build_is_passed_over(fake_gpu, toy_engine, monkeypatch):
+    def spoil_later_builds(seconds):
+        fake_gpu.build_error = "no tactic"
+
+    monkeypatch.setattr(standins.tensorrt._time, "sleep", spoil_later_builds)
+    assert assert_works(Detector(toy_engine))["batch"] == 1
+
+
+def test_running_out_of_memory_in_a_scene_is_one_line(toy_engine, monkeypatch):
+    def exhausted(*arguments):
+        raise MemoryError("Out of memory allocating 13,440 bytes")
+
+    detector = Detector(toy_engine, batch=1)
+    assert_works(detector)
+    monkeypatch.setattr(standins.cupy, "empty", exhausted)
+    with pytest.raises(ShipdetError, match=r"array: out of memory .*13,440 bytes.* --batch"):
+        assert_works(detector)
+
+
+def test_a_broken_gpu_stack_is_an_error_by_name_and_passed_over_by_default(toy_engine, monkeypatch):
+    def without_nvrtc(**options):
+        raise RuntimeError("Failure finding libnvrtc.so")
+
+    monkeypatch.setattr(standins.cupy, "RawModule", without_nvrtc)
+    with pytest.raises(ShipdetError, match="tensorrt backend cannot start: Failure finding"):
+        Detector(toy_engine, "tensorrt")
+    assert assert_works(Detector(toy_engine))["backend"] != "tensorrt"
 
 
 def test_a_crowded_gpu_lowers_the_batch_for_that_run_only(fake_gpu, toy_engine):

@@ -23,7 +23,7 @@ def fake_cuda(fake_gpu, monkeypatch):
 
     class Graph(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-            assert not torch.backends.cudnn.allow_tf32
+            assert torch.backends.cudnn.conv.fp32_precision == "ieee"
             result = operator(*arguments, **(options or {}))
             self.__dict__.setdefault("steps", []).append(
                 (operator, arguments, options or {}, result)
@@ -87,3 +87,15 @@ def test_running_out_of_memory_is_one_line(fake_cuda, toy_engine, monkeypatch):
     monkeypatch.setattr(fake_cuda.backend, "TorchGraph", exhausted)
     with pytest.raises(ShipdetError, match=r"not even one tile fits .* allocate 96 MiB\.$"):
         Detector(toy_engine, "torch", batch=4).detect(toy.scene())
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_a_graph_that_does_not_compile_runs_eagerly(fake_cuda, toy_engine, monkeypatch, works):
+    def broken(tiles):
+        raise torch._dynamo.exc.TorchDynamoException("no C compiler")
+
+    monkeypatch.setattr(fake_cuda.backend, "find_spec", lambda name: True)
+    monkeypatch.setattr(torch, "compile", lambda forward, dynamic: forward if works else broken)
+    found = Detector(toy_engine, "torch", batch=1).detect(toy.scene())
+    toy.assert_ships_are(found.ships, toy.scene() > 128)
+    assert found.record["runtime"].endswith(", compiled") == works

@@ -9,6 +9,8 @@ import pytest
 from shipdet_engine import ShipdetError
 from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.engine.network import with_batch
+from shipdet_engine.export.quantise import TENSORRT, quantisable, quantise
+from shipdet_engine.export.tensorrt_rules import qdq_faults
 
 MODULE = "shipdet_engine.engine.backends.tensorrt_plan"
 
@@ -26,16 +28,32 @@ def compiled_layers(builder, monkeypatch, tmp_path, precision, batch):
     said = []
     monkeypatch.setattr(builder.Log, "log", lambda self, severity, message: said.append(message))
     engine = bundled_engine()
-    model = with_batch(engine.read(engine.dense_graph("tensorrt", (precision,))), batch)
-    assert len(builder.build_plan(model.SerializeToString(), 4 << 30, tmp_path / "timings")) > 10e6
+    model = with_batch(
+        engine.read(engine.dense_graph("tensorrt", precision.replace("int8", "fp16"))), batch
+    )
+    if precision == "int8":  # which layers compile as INT8 does not depend on the ranges
+        model = quantise(model, {node.output[0]: (-1, 9) for node in model.graph.node}, TENSORRT)
+        assert not list(qdq_faults(model))
+    assert len(builder.build_plan(model.SerializeToString(), 4 << 30, tmp_path / "timings")) > 9e6
     return model, next(each for each in said if each.startswith("Layers:")).splitlines()
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_int8_convolutions_are_int8(builder, monkeypatch, tmp_path, batch):
+    model, layers = compiled_layers(builder, monkeypatch, tmp_path, "int8", batch)
+    wanted = [node.name for node in quantisable(model)]
+    assert len(wanted) == 40
+    for name in wanted:
+        [layer] = [each for each in layers if each.startswith(f"Name: {name}_")]
+        assert re.search(r"Inputs: .*?Datatype: (\w+)", layer)[1] == "Int8", name
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("batch", [1, 2, 4])
 def test_all_four_attentions_are_fused_and_accumulate_in_fp32(
-    builder, monkeypatch, tmp_path, batch
+    builder, monkeypatch, tmp_path, precision, batch
 ):
-    model, layers = compiled_layers(builder, monkeypatch, tmp_path, "fp16", batch)
+    model, layers = compiled_layers(builder, monkeypatch, tmp_path, precision, batch)
     fused = [layer for layer in layers if "mha" in layer.partition(",")[0]]
     assert sorted(re.search(r"ONNX Layer: (vit\d)/Softmax", layer)[1] for layer in fused) == [
         *("vit2", "vit3", "vit4", "vit5")

@@ -48,7 +48,7 @@ def test_patch_statistics_equal_numpy(device, dtype):
     patches = [masked[top : top + 8, left : left + 8] for top in (0, 8, 16) for left in lefts]
     for row, patch in zip(found, patches, strict=True):
         steps = np.concatenate([np.ma.diff(patch, axis=axis).compressed() for axis in (0, 1)])
-        expected = patch.count(), patch.mean(), patch.max(), np.abs(steps).mean()
+        expected = patch.count(), patch.mean(), patch.min(), patch.max(), np.abs(steps).mean()
         assert row.tolist() == pytest.approx(expected)
 
 

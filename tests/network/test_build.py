@@ -17,7 +17,7 @@ def test_a_checkpoint_builds_into_an_engine_that_meets_parity(tmp_path, capsys):
     checkpoint = parity.save_checkpoint(tmp_path / "model.pth.tar", WEIGHTS)
     options = "--threshold", "0.7", "--pixel-size", "12"
     assert main(["build", str(checkpoint), "-o", str(tmp_path / "engine"), *options]) == 0
-    assert "fp16: error" in capsys.readouterr().out
+    assert "fp16 for tensorrt, torch\n  gate " in capsys.readouterr().out
     for path in (tmp_path / "engine").glob("*.onnx"):
         onnx.checker.check_model(path, full_check=True)
     found = Detector(tmp_path / "engine", precision="fp32").detect(parity.grey(), logits=True)
@@ -31,7 +31,7 @@ def test_a_part_that_would_overflow_stays_in_fp32(tmp_path):
     engine = build(
         parity.save_checkpoint(tmp_path / "a.tar", WEIGHTS | {key: louder}), tmp_path / "engine"
     )
-    half = engine.dense_graph("tensorrt", ("fp16",))
+    half = engine.dense_graph("tensorrt", "fp16")
     assert half.fp32_parts == ["vit4"]
     assert half.gate["largest_value"] < 65504 / 8
 

@@ -54,7 +54,7 @@ def test_a_cache_that_lost_a_file_is_made_again(empty_cache):
 
 def test_fp16_passes_the_gate_on_real_scenes_and_stays_far_from_overflow(network, data):
     engine = bundled.bundled_engine()
-    graph, peaks = engine.dense_graph("tensorrt", ("fp16",)), {}
+    graph, peaks = engine.dense_graph("tensorrt", "fp16"), {}
     assert graph.fp32_parts == []
     half = TorchGraph(
         onnx.load_from_string(engine.read(graph)),
@@ -79,7 +79,7 @@ def test_the_fp16_file_gives_the_answer_on_another_runtime():
     onnxruntime = pytest.importorskip("onnxruntime")
     engine = bundled.bundled_engine()
     answer = Answer.from_bytes(engine.read(engine.manifest.answer))
-    session = onnxruntime.InferenceSession(engine.read(engine.dense_graph("tensorrt", ("fp16",))))
+    session = onnxruntime.InferenceSession(engine.read(engine.dense_graph("tensorrt", "fp16")))
     tile = normalise(torch.from_numpy(answer.grey).float()[None, None])[:, :1].numpy()
     assert answer.error(session.run(None, {"tiles": tile})[0]) < 0.01
 

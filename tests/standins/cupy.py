@@ -281,6 +281,7 @@ cuda = _types.SimpleNamespace(
             "name": _machine.NOW.name.encode(),
             "major": 8,
             "minor": 7,
+            "integrated": _machine.NOW.integrated,
         },
         memGetInfo=lambda: (_machine.NOW.free_bytes, 16 << 30),
     ),

@@ -11,6 +11,7 @@ _thread = threading.local()
 @dataclass
 class Machine:
     name: str = "Stand-in"
+    integrated: bool = False
     free_bytes: int = 8 << 30
     context_bytes_per_tile: int = 1 << 20
     seconds_per_run: float = 0.0

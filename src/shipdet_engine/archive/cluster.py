@@ -51,7 +51,7 @@ def run_on_cluster(
                 yield replace(future.result(), scene=scene)
             except KilledWorker:
                 yield Outcome(scene, error=f"{scene}: every worker that took it died")
-            except ShipdetError as error:  # that worker cannot load the engine
+            except Exception as error:  # such as a worker that cannot load the engine
                 yield Outcome(scene, error=f"{scene}: {error}")
 
 

@@ -13,14 +13,14 @@ OUR_OUTPUTS = (".mask.tif", ".logits.tif", ".chips")
 
 def list_scenes(paths: Iterable[Path]) -> tuple[list[Path], list[SceneError]]:
     """Each scene once, in the order given, and what was wrong with any folder."""
-    scenes: dict[Path, Path] = {}
+    scenes: dict[str, Path] = {}
     faults: list[SceneError] = []
     for path in paths:
         found = list(_in_folder(path, faults)) if path.is_dir() else [path]
         if not found:
             faults.append(SceneError(f"{path}: the folder holds no scenes"))
         for scene in found:
-            scenes.setdefault(scene.resolve(), scene)
+            scenes.setdefault(os.path.realpath(scene), scene)
     return list(scenes.values()), faults
 
 

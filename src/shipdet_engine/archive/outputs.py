@@ -5,6 +5,7 @@ record moves last: it alone says that a scene is finished.
 """
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -33,8 +34,8 @@ class Outputs:
     """`stem_is_shared` says that another scene of this run has the same stem."""
 
     def __init__(self, folder: Path, scene: Path, stem_is_shared: bool = False) -> None:
-        self._folder, self._scene = folder, str(scene.resolve())
-        stem, parent = scene.stem, scene.absolute().parent.resolve().name
+        self._folder, self._scene = folder, os.path.realpath(scene)
+        stem, parent = scene.stem, Path(os.path.realpath(scene.parent)).name
         tag = sha256(self._scene.encode(errors="replace"))[:8]
         stems = stem, f"{parent}_{stem}", f"{stem[:40]}-{tag}"
         usable = [each for each in stems if len(each.encode(errors="replace")) <= LONGEST_STEM]

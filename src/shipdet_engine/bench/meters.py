@@ -1,13 +1,12 @@
 """Peak memory, GPU memory and energy, where the system tells them."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from shipdet_engine.kernels.device import Device
+from shipdet_engine.kernels.device import Device, system_bytes
 
 SENSORS = Path("/sys/class/hwmon")
 # The whole module's supply on small Jetsons; larger ones have only its parts.
@@ -20,9 +19,8 @@ POLL_SECONDS = 0.01
 
 def peak_memory_mb() -> float | None:
     """Not ru_maxrss, which a new process inherits from its parent."""
-    status = Path("/proc/self/status")
-    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    return int(found[1]) * 1024 / 1e6 if found else None
+    peak = system_bytes("/proc/self/status", "VmHWM")
+    return peak / 1e6 if peak else None
 
 
 def gpu_memory_mb(device: Device) -> float | None:

@@ -7,17 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from shipdet_engine.bench.floors import machine_rates, stage_floors
+from shipdet_engine.bench.floors import best_seconds, machine_rates, stage_floors
 from shipdet_engine.bench.meters import energy, gpu_memory_mb, peak_memory_mb
 from shipdet_engine.detector import Detector
+from shipdet_engine.engine.backends import open_backend
+from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.logit_rows import LogitSink
-from shipdet_engine.engine.network import with_batch
+from shipdet_engine.engine.network import Network, precisions_for, with_batch
 from shipdet_engine.job import Job
+from shipdet_engine.kernels.tiles import Scaling, Strip, gather_tile
 from shipdet_engine.scene import open_scene
 from shipdet_engine.settings import Settings
 
 REPEAT_FOR_SECONDS = 5
+
+
+def precisions(engine: Engine, backend: str | None) -> list[str]:
+    return precisions_for(engine, open_backend(backend))
 
 
 def fill_cache(options: dict[str, Any], tiles: int) -> None:
@@ -59,8 +66,12 @@ def measure(
     tiles, (height, width) = record["counts"]["tiles_computed"], job.scene.source.shape
     with closing(open_scene(scene, settings.band)) as opened:
         depth = opened.source.read(0, 1).pixels.itemsize
-    model = with_batch(detector.engine.read(detector.graph), 1)
-    rates = machine_rates(network.device, detector.graph.precision)
+    # No library here multiplies INT8, so its floors are those of the graph that it was made from.
+    floating = detector.graph.precision.replace("int8", "fp16" if network.device.is_gpu else "fp32")
+    model = with_batch(
+        detector.engine.read(detector.engine.dense_graph(detector.backend.name, floating)), 1
+    )
+    rates = machine_rates(network.device, floating)
     # Each lane has only its share of the processor, so the lanes' times are averaged.
     stages = {
         name: total / (len(network.lanes) if name in ("gather", "network", "stitch") else 1)
@@ -69,7 +80,7 @@ def measure(
     return {
         "name": f"shipdet-engine, {detector.backend.name} {detector.graph.precision}",
         "runtime": detector.backend.identity,
-        "setting": f"{len(network.lanes)} lanes, batch {network.batch}",
+        "setting": f"batch {network.batch}, {len(network.lanes)} at once",
         "on_gpu": network.device.is_gpu,
         "seconds": seconds,
         "runs": len(runs),
@@ -79,9 +90,28 @@ def measure(
         "joules": joules[0] / len(runs) if joules else None,
         "ships": record["counts"]["ships"],
         "scaling": record["scaling"],
-        "threshold": record["threshold"],
+        "precision": detector.graph.precision,
+        "gather_alone_seconds": _gathering_alone(network, depth, tiles),
         "stages": stages,
-        "rates": rates,
+        "rates": {"precision": floating, **rates},
         "floors": stage_floors(model, rates, tiles, grid.tile, height * width, depth),
         **memory,
     }
+
+
+def _gathering_alone(network: Network, depth: int, tiles: int) -> float:
+    """In a scene a kernel waits behind the other lane's network. This is its own time."""
+    device, lane = network.device, network.lanes[0]
+    with device.finishing(lane.stream):
+        dtype = {1: np.uint8, 2: np.uint16, 4: np.float32}[depth]
+        strip = Strip(device.xp.zeros((network.tile, 10 * network.tile), dtype))
+
+    def gather_all() -> None:
+        with device.finishing(lane.stream):
+            for index in range(tiles):
+                left = index % 10 * network.tile
+                gather_tile(
+                    device, strip, left, Scaling(0, 1, 0), network.normalisation, lane.tiles[0]
+                )
+
+    return best_seconds(gather_all, 3)

@@ -3,10 +3,12 @@
 A peer gets its tiles already cut, scaled and on its device, and only its network is timed.
 """
 
+import io
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -18,7 +20,8 @@ import numpy as np
 from shipdet_engine.bench.meters import peak_memory_mb
 from shipdet_engine.kernels.device import core_count
 
-CHECKPOINT, PLAIN_EXPORT, TILES = "checkpoint", "plain.onnx", "tiles.npy"
+REFERENCE = "PyTorch reference"
+CHECKPOINT, TILES, PLAIN_EXPORT, NNCF_EXPORT = "checkpoint", "tiles.npy", "plain.onnx", "nncf.xml"
 
 # Takes tiles (N, 3, S, S); returns the seconds that they took once in place, and their logits.
 Runner = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -36,61 +39,90 @@ class Peer:
     name: str
     settings: list[Setting]
     labeller: str  # the dense labelling that completes its scene
+    prepare: Callable[[Path], None] | None = None
 
 
-def installed_peers(on_gpu: bool) -> list[Peer]:
+def installed_peers(on_gpu: bool, with_int8: bool) -> list[Peer]:
     """The first is the reference."""
+
+    def eager(device: str, channels_last: bool) -> list[Setting]:
+        return [Setting("eager FP32", partial(_torch, device, channels_last, False))]
+
     if on_gpu:
-        compiled = [
-            Setting(f"channels-last, batch {n}", partial(_torch, "cuda", True, True), n)
-            for n in (1, 4)
-        ]
+        compiled = Setting("channels-last, batch 4", partial(_torch, "cuda", True, True), batch=4)
         peers = [
-            Peer(
-                "PyTorch reference",
-                [Setting("eager FP32", partial(_torch, "cuda", False, False))],
-                "SciPy",
-            ),
-            Peer("torch.compile FP16", compiled, "cupyx"),
+            Peer(REFERENCE, eager("cuda", False), "SciPy"),
+            Peer("torch.compile FP16", [compiled], "cupyx"),
         ]
         if find_spec("tensorrt"):
-            peers.append(Peer("TensorRT, plain export", [Setting("FP32", _tensorrt)], "cupyx"))
+            half = partial(_export_plainly, half=True)
+            peers.append(
+                Peer("TensorRT, plain export", [Setting("FP16", _tensorrt)], "cupyx", half)
+            )
         return peers
 
-    fastest = "OpenCV" if find_spec("cv2") else "SciPy"
-    streams = sorted({1, min(2, core_count()), max(1, core_count() // 4)})
+    def at_once(label: str, start: Callable[..., list[Runner]]) -> list[Setting]:
+        counts = sorted({1, min(2, core_count()), max(1, core_count() // 4)})
+        return [Setting(f"{label}, {n} at once", partial(start, n)) for n in counts]
+
+    labeller = "OpenCV" if find_spec("cv2") else "SciPy"
     peers = [
-        Peer(
-            "PyTorch reference",
-            [Setting("eager FP32", partial(_torch, "cpu", False, False))],
-            "SciPy",
-        ),
-        Peer(
-            "PyTorch, channels-last",
-            [Setting("eager FP32", partial(_torch, "cpu", True, False))],
-            fastest,
-        ),
+        Peer(REFERENCE, eager("cpu", False), "SciPy"),
+        Peer("PyTorch, channels-last", eager("cpu", True), labeller),
     ]
-    for module, name, start in (
-        ("onnxruntime", "ONNX Runtime, plain export", _onnxruntime),
-        ("openvino", "OpenVINO, plain export", _openvino),
-    ):
-        if find_spec(module):
-            settings = [Setting(f"FP32, {n} at once", partial(start, n)) for n in streams]
-            peers.append(Peer(name, settings, fastest))
+    if find_spec("onnxruntime"):
+        peers.append(
+            Peer(
+                "ONNX Runtime, plain export",
+                at_once("FP32", _onnxruntime),
+                labeller,
+                _export_plainly,
+            )
+        )
+    if find_spec("openvino"):
+        plain, quantised = (partial(_openvino, file) for file in (PLAIN_EXPORT, NNCF_EXPORT))
+        peers.append(
+            Peer("OpenVINO, plain export", at_once("FP32", plain), labeller, _export_plainly)
+        )
+        if with_int8 and find_spec("nncf"):
+            peers.append(
+                Peer("OpenVINO, NNCF", at_once("INT8", quantised), labeller, _quantise_with_nncf)
+            )
     return peers
 
 
-def export_plainly(folder: Path, tile: int) -> None:
+def _export_plainly(folder: Path, half: bool = False) -> None:
+    if (folder / PLAIN_EXPORT).exists():
+        return
     import torch
 
     from shipdet_engine.models.checkpoint import load_network
+    from shipdet_engine.models.mtunet import TILE
 
-    example = (torch.zeros(1, 3, tile, tile),)
+    network, example = load_network(folder / CHECKPOINT), torch.zeros(1, 3, TILE, TILE)
+    if half:
+        network, example = network.cuda().half(), example.cuda()
+        network.register_forward_pre_hook(lambda _, inputs: inputs[0].half())
+        network.register_forward_hook(lambda _, inputs, logits: logits.float())
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        network = load_network(folder / CHECKPOINT)
-        torch.onnx.export(network, example, folder / PLAIN_EXPORT, opset_version=19, dynamo=False)
+        torch.onnx.export(
+            network, (example,), folder / PLAIN_EXPORT, opset_version=19, dynamo=False
+        )
+
+
+def _quantise_with_nncf(folder: Path) -> None:
+    """With its defaults, and on the very tiles that it is then judged on, which favours it."""
+    import nncf
+    import openvino
+
+    _export_plainly(folder)
+    tiles = np.load(folder / TILES)
+    calibration = nncf.Dataset(list(tiles), lambda tile: np.repeat(tile[None, None], 3, axis=1))
+    with redirect_stdout(io.StringIO()):
+        model = openvino.Core().read_model(folder / PLAIN_EXPORT)
+        quantised = nncf.quantize(model, calibration, subset_size=len(tiles))
+    openvino.save_model(quantised, folder / NNCF_EXPORT, compress_to_fp16=False)
 
 
 def measure(setting: Setting, folder: Path, spawned_at: float) -> tuple[dict[str, Any], np.ndarray]:
@@ -176,11 +208,11 @@ def _onnxruntime(at_once: int, folder: Path) -> list[Runner]:
     return [runner() for _ in range(at_once)]
 
 
-def _openvino(streams: int, folder: Path) -> list[Runner]:
+def _openvino(file: str, streams: int, folder: Path) -> list[Runner]:
     import openvino
 
     settings = {"NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = openvino.Core().compile_model(folder / PLAIN_EXPORT, "CPU", settings)
+    compiled = openvino.Core().compile_model(folder / file, "CPU", settings)
 
     def infer(request: Any, tiles: np.ndarray) -> np.ndarray:
         request.start_async(tiles, share_inputs=True)

@@ -2,10 +2,12 @@
 
 import multiprocessing
 import platform
+import signal
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -17,20 +19,20 @@ import numpy as np
 from shipdet_engine.bench import ours, peers
 from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.bench.labellers import time_labellers
+from shipdet_engine.bench.sampling import agreement_over, plain_tiles, sample_places
 from shipdet_engine.bundled import WEIGHTS, bundled_engine
 from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.pipeline import logit_of
-from shipdet_engine.errors import ModelError
+from shipdet_engine.errors import BackendError, ModelError
 from shipdet_engine.kernels.device import core_count
-from shipdet_engine.kernels.tiles import Scaling, Span
+from shipdet_engine.kernels.tiles import Scaling
 from shipdet_engine.scene import open_scene
 from shipdet_engine.settings import Settings
 from shipdet_engine.storage import sha256
 from shipdet_engine.version import __version__
 
 SHIPS_PER_MEGAPIXEL = 12
-Place = tuple[Span, Span]
 
 
 @dataclass(frozen=True)
@@ -49,63 +51,132 @@ class Bench:
 def run_bench(bench: Bench, say: Callable[[str], None]) -> dict[str, Any]:
     engine = Engine(bench.engine) if bench.engine else bundled_engine()
     model, no_peers = _reference_model(bench, engine)
-    with tempfile.TemporaryDirectory(prefix="shipdet-bench-") as temporary:
-        folder = Path(temporary)
-        path = bench.scene or folder / "scene.npy"
-        if bench.scene is None:
-            ships = round(SHIPS_PER_MEGAPIXEL * bench.size**2 / 1e6)
-            np.save(path, generate_scene(bench.size, bench.size, ships, seed=1)[0])
-        with closing(open_scene(path, bench.settings.band)) as scene:
-            shape = scene.source.shape
-        grid = Grid.over(shape, engine.manifest.tile, bench.settings.overlap)
-
-        rows, files = [], [folder / f"{i}.logits" for i in range(len(bench.backends))]
-        for backend, file in zip(bench.backends, files, strict=True):
-            say(f"shipdet-engine, {len(grid)} tiles")
-            options = {"engine": bench.engine, "backend": backend}
-            options |= {"precision": bench.precision, "batch": bench.batch}  # type: ignore[dict-item]
-            _apart(ours.fill_cache, options, len(grid))
-            job = options, path, bench.scene is None, bench.settings, grid, file
-            rows.append(_apart(ours.measure, *job, time.time()))
-
-        say("labelling")
-        threshold, on_gpu = logit_of(rows[0]["threshold"]), rows[0]["on_gpu"]
-        labellers = _apart(time_labellers, files[0], grid, threshold, on_gpu)
+    with tempfile.TemporaryDirectory(prefix="shipdet-bench-") as folder:
+        run = _Run(bench, engine, Path(folder), say)
+        run.time_ours()
+        run.time_labelling()
         if model:
-            results = [np.memmap(file, np.float32, "r", shape=shape) for file in files]
-            places = _sample(results[0], grid, threshold, bench.sample)
-            tiles = _plain_tiles(
-                path, bench.settings, engine, Scaling(**rows[0]["scaling"]), places
-            )
-            np.save(folder / peers.TILES, tiles)
-            (folder / peers.CHECKPOINT).symlink_to(model.resolve())
-            owned = [[each[r.owned, c.owned] for r, c in places] for each in results]
-            for row, logits in _run_peers(folder, grid, on_gpu, say):
-                network = row.pop("seconds_per_tile") * rows[0]["tiles_run"]
-                row |= {"network_seconds": network}
-                row |= {"seconds": network + labellers[row["labeller"]]["seconds"]}
-                rows.append(row)
-                pairs = zip(logits, places, strict=True)
-                owned.append([tile[r.owned_in_tile, c.owned_in_tile] for tile, (r, c) in pairs])
-            _judge(rows, owned, owned[len(results)], threshold)
-
+            run.time_peers(model)
+    height, width = run.shape
     return {
         "shipdet_engine": __version__,
         "machine": f"{platform.machine()}, {core_count()} cores",
         "scene": str(bench.scene or "generated"),
-        "height": shape[0],
-        "width": shape[1],
-        "tiles": len(grid),
-        "rows": [_summarised(row, shape[0] * shape[1]) for row in rows],
-        "labelling": labellers,
+        "height": height,
+        "width": width,
+        "tiles": len(run.grid),
+        "rows": [_summarised(row, height * width) for row in run.rows],
+        "labelling": run.labellers,
         "no_peers": no_peers,
+        "failed": run.failed,
     }
+
+
+class _Run:
+    def __init__(
+        self, bench: Bench, engine: Engine, folder: Path, say: Callable[[str], None]
+    ) -> None:
+        self.bench, self.engine, self.folder, self.say = bench, engine, folder, say
+        self.path = bench.scene or folder / "scene.npy"
+        if bench.scene is None:
+            ships = round(SHIPS_PER_MEGAPIXEL * bench.size**2 / 1e6)
+            np.save(self.path, generate_scene(bench.size, bench.size, ships, seed=1)[0])
+        with closing(open_scene(self.path, bench.settings.band)) as scene:
+            self.shape = scene.source.shape
+        self.grid = Grid.over(self.shape, engine.manifest.tile, bench.settings.overlap)
+        self.threshold = logit_of(bench.settings.threshold or engine.manifest.threshold)
+        self.rows: list[dict[str, Any]] = []
+        self.failed: dict[str, str] = {}
+        self._logits: list[np.memmap] = []  # of each of our own rows
+
+    def time_ours(self) -> None:
+        bench = self.bench
+        for backend in bench.backends:
+            first = len(self.rows)
+            precisions = (
+                [bench.precision]
+                if bench.precision
+                else _apart(ours.precisions, self.engine, backend)
+            )
+            for precision in precisions:
+                self.say(f"shipdet-engine in {precision}, {len(self.grid)} tiles")
+                options = {
+                    "engine": bench.engine,
+                    "backend": backend,
+                    "precision": precision,
+                    "batch": bench.batch,
+                }
+                file = self.folder / f"{len(self.rows)}.logits"
+                _apart(ours.fill_cache, options, len(self.grid))
+                job = options, self.path, bench.scene is None, bench.settings, self.grid, file
+                self.rows.append(_apart(ours.measure, *job, time.time()))
+                self._logits.append(np.memmap(file, np.float32, "r", shape=self.shape))
+            if precisions[-1] == "fp32" and find_spec("scipy"):
+                for row, logits in zip(self.rows[first:-1], self._logits[first:-1], strict=True):
+                    row["against_fp32"] = agreement_over(
+                        [logits], self._logits[-1:], self.threshold
+                    )
+
+    def time_labelling(self) -> None:
+        self.say("labelling")
+        job = self._logits[0].filename, self.grid, self.threshold, self.rows[0]["on_gpu"]
+        self.labellers = _apart(time_labellers, *job)
+
+    def time_peers(self, model: Path) -> None:
+        first = self.rows[0]
+        places = sample_places(self._logits[0], self.grid, self.threshold, self.bench.sample)
+        tiles = plain_tiles(
+            self.path, self.bench.settings, self.engine, Scaling(**first["scaling"]), places
+        )
+        np.save(self.folder / peers.TILES, tiles)
+        (self.folder / peers.CHECKPOINT).symlink_to(model.resolve())
+        owned = [[logits[r.owned, c.owned] for r, c in places] for logits in self._logits]
+
+        with_int8 = any(row["precision"] == "int8" for row in self.rows)
+        for peer in peers.installed_peers(first["on_gpu"], with_int8):
+            self.say(peer.name)
+            try:
+                row, logits = self._at_its_best(peer)
+            except Exception as error:  # another project's failure must not cost our figures
+                self.failed[peer.name] = str(error).strip().partition("\n")[0]
+                continue
+            network = row.pop("seconds_per_tile") * first["tiles_run"]
+            seconds = network + self.labellers[peer.labeller]["seconds"]
+            self.rows.append(
+                {"name": peer.name, "seconds": seconds, "network_seconds": network, **row}
+            )
+            parts = (
+                tile[r.owned_in_tile, c.owned_in_tile]
+                for tile, (r, c) in zip(logits, places, strict=True)
+            )
+            owned.append(
+                [
+                    np.where(np.isnan(own), np.nan, part)
+                    for own, part in zip(owned[0], parts, strict=True)
+                ]
+            )
+
+        if peers.REFERENCE not in self.failed:
+            for row, results in zip(self.rows, owned, strict=True):
+                row["agreement"] = agreement_over(results, owned[len(self._logits)], self.threshold)
+
+    def _at_its_best(self, peer: peers.Peer) -> tuple[dict[str, Any], np.ndarray]:
+        if peer.prepare:
+            _apart(peer.prepare, self.folder)
+        tried = [_apart(peers.measure, each, self.folder, time.time()) for each in peer.settings]
+        return min(tried, key=lambda each: each[0]["seconds_per_tile"])
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
     """A new process has its own start-up and peak memory, and no other runtime's idle threads."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    quiet_on_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_DFL)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *quiet_on_ctrl_c) as pool:
+        try:
+            return pool.submit(function, *arguments).result()
+        except BrokenProcessPool:
+            raise BackendError(
+                "a process of the benchmark died, perhaps for lack of memory"
+            ) from None
 
 
 def _reference_model(bench: Bench, engine: Engine) -> tuple[Path | None, str | None]:
@@ -123,63 +194,6 @@ def _reference_model(bench: Bench, engine: Engine) -> tuple[Path | None, str | N
     if not (find_spec("torch") and find_spec("scipy")):
         return None, "they need the build extra"
     return model, None
-
-
-def _sample(logits: np.ndarray, grid: Grid, threshold: float, count: int) -> list[Place]:
-    """Half are richest in ship pixels, so that there are ships to agree on; half are spread."""
-    places = [(rows, cols) for rows in grid.rows for cols in grid.cols]
-    places = [(r, c) for r, c in places if not np.isnan(logits[r.owned, c.owned]).all()] or places
-    richest = sorted(places, key=lambda p: -(logits[p[0].owned, p[1].owned] > threshold).sum())
-    chosen = richest[: -(-count // 2)]
-    others = [place for place in places if place not in chosen]
-    more = min(count - len(chosen), len(others))
-    return chosen + [others[(2 * i + 1) * len(others) // (2 * more)] for i in range(more)]
-
-
-def _plain_tiles(
-    path: Path, settings: Settings, engine: Engine, scaling: Scaling, places: list[Place]
-) -> np.ndarray:
-    """Cut with NumPy and not our kernels, so that agreement checks those as well."""
-    side, norm, tiles = engine.manifest.tile, engine.manifest.input, []
-    with closing(open_scene(path, settings.band)) as scene:
-        for rows, cols in places:
-            strip = scene.source.read(rows.start, min(rows.start + side, scene.source.shape[0]))
-            pixels = np.where(
-                strip.valid is None or strip.valid, strip.pixels, np.float64(scaling.fill)
-            )
-            grey = ((pixels[:, cols.start :][:, :side] - scaling.low) * scaling.gain).clip(0, 255)
-            grey = np.pad(grey, [(0, side - n) for n in grey.shape], "symmetric")
-            tiles.append(((grey - norm.mean) / norm.deviation).astype(np.float32))
-    return np.array(tiles)
-
-
-def _run_peers(
-    folder: Path, grid: Grid, on_gpu: bool, say: Callable[[str], None]
-) -> list[tuple[dict[str, Any], np.ndarray]]:
-    results = []
-    _apart(peers.export_plainly, folder, grid.tile)
-    for peer in peers.installed_peers(on_gpu):
-        say(peer.name)
-        tried = [_apart(peers.measure, each, folder, time.time()) for each in peer.settings]
-        row, logits = min(tried, key=lambda each: each[0]["seconds_per_tile"])
-        results.append(({"name": peer.name, "labeller": peer.labeller, **row}, logits))
-    return results
-
-
-def _judge(
-    rows: list[dict[str, Any]],
-    owned: list[list[np.ndarray]],
-    reference: list[np.ndarray],
-    threshold: float,
-) -> None:
-    from shipdet_engine.calib.agreement import Agreement
-
-    for row, tiles in zip(rows, owned, strict=True):
-        total = Agreement()
-        for logits, expected, first in zip(tiles, reference, owned[0], strict=True):
-            pair = [np.where(np.isnan(first), -np.inf, each) for each in (logits, expected)]
-            total += Agreement.between(pair[0], pair[1], threshold)
-        row["agreement"] = total.as_record()
 
 
 def _summarised(row: dict[str, Any], pixels: int) -> dict[str, Any]:

@@ -54,8 +54,17 @@ class Agreement:
         )
         return "passed" if agrees else "failed"
 
+    def __str__(self) -> str:
+        kept = f"{self.kept}/{self.reference_confident} kept"
+        return f"{self.verdict}: {kept}, {self.invented} new, IoU {self.iou:.3f}"
+
     def as_record(self) -> dict[str, Any]:
-        return {"verdict": self.verdict, "iou": round(self.iou, 5), **asdict(self)}
+        return {
+            "summary": str(self),
+            "verdict": self.verdict,
+            "iou": round(self.iou, 5),
+            **asdict(self),
+        }
 
 
 def _confident(logits: np.ndarray, threshold: float, overlapping: np.ndarray) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Checks exported graphs against the PyTorch reference, and decides what may be FP16."""
+"""Checks floating-point graphs against the PyTorch reference, and decides what may be FP16."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import torch
-from onnx import numpy_helper
 
 from shipdet_engine.calib.agreement import Agreement
-from shipdet_engine.engine.answer import TOLERANCES, relative_error
-from shipdet_engine.engine.backends.torch_graph import TorchGraph
+from shipdet_engine.calib.samples import Sample, compare, emulated
+from shipdet_engine.engine.answer import TOLERANCES
 from shipdet_engine.errors import ModelError
 from shipdet_engine.export.graph import part_of
+from shipdet_engine.export.quantise import Range
 
 EXACT = 1e-4
 # Margins, so that other scenes stay in FP16's range, and other GPUs within the answer's limit.
@@ -24,51 +23,27 @@ Exporter = Callable[[Collection[str]], onnx.ModelProto]  # takes the parts to ke
 
 
 @dataclass(frozen=True)
-class Sample:
-    tile: torch.Tensor  # normalised, (1, 1, side, side)
-    reference: np.ndarray
-    counted: np.ndarray  # the pixels whose ships count: not nodata, nor a reflection
-
-
-@dataclass(frozen=True)
 class Verdict:
     error: float
     agreement: Agreement
     fp32_parts: list[str]
 
 
-def compare(graph: TorchGraph, samples: list[Sample], threshold: float) -> tuple[float, Agreement]:
-    error, agreement = 0.0, Agreement()
-    for sample in samples:
-        logits = graph(sample.tile)[0, 0].numpy()
-        error = max(error, relative_error(logits, sample.reference))
-        pair = (np.where(sample.counted, each, -np.inf) for each in (logits, sample.reference))
-        agreement += Agreement.between(next(pair), next(pair), threshold)
-    return error, agreement
-
-
 def check_fp32(
     model: onnx.ModelProto, samples: list[Sample], threshold: float, name: str
 ) -> tuple[Verdict, dict[str, float]]:
     """Also returns the largest magnitude that each part of the graph reads or writes."""
-    peaks: dict[str, float] = defaultdict(float)
-    for constant in model.graph.initializer:
-        if constant.data_type == onnx.TensorProto.FLOAT:
-            peaks[constant.name] = float(np.abs(numpy_helper.to_array(constant)).max())
-
-    def observe(tensor_name: str, tensor: torch.Tensor) -> None:
-        peaks[tensor_name] = max(peaks[tensor_name], float(tensor.max()), -float(tensor.min()))
-
-    error, agreement = compare(TorchGraph(model, observe=observe), samples, threshold)
+    ranges: dict[str, Range] = {}
+    error, agreement = compare(emulated(model, ranges), samples, threshold)
     if error > EXACT:
         raise ModelError(
             f"{name}: its graph differs from the reference by {error:.2g}, past {EXACT}"
         )
-    by_part: dict[str, float] = defaultdict(float)
+    peaks: dict[str, float] = defaultdict(float)
     for node in model.graph.node:
-        part = part_of(node.name)
-        by_part[part] = max(by_part[part], *(peaks[each] for each in (*node.input, *node.output)))
-    return Verdict(error, agreement, []), by_part
+        ends = [abs(end) for each in (*node.input, *node.output) for end in ranges.get(each, ())]
+        peaks[part_of(node.name)] = max(peaks[part_of(node.name)], *ends)
+    return Verdict(error, agreement, []), peaks
 
 
 def fit_fp16(
@@ -82,11 +57,10 @@ def fit_fp16(
     """Parts near overflow stay in FP32; if the graph still disagrees, so do the `delicate` ones."""
     too_large = {part for part, peak in peaks.items() if peak > LARGEST_IN_HALF}
     for parts in dict.fromkeys(map(frozenset, (too_large, too_large | set(delicate)))):
-        error, agreement = compare(TorchGraph(export(parts)), samples, threshold)
+        # Observed, the attention is not fused, and rounds its scores as the file says it may.
+        error, agreement = compare(emulated(export(parts), ranges={}), samples, threshold)
         if error <= HALF_ERROR and agreement.verdict != "failed":
             return Verdict(error, agreement, sorted(parts))
-    kept = f"{agreement.kept} of {agreement.reference_confident} confident ships"
     raise ModelError(
-        f"{name}: in FP16 it keeps {kept}, with IoU {agreement.iou:.2f} and error {error:.2g};"
-        " build it with --precision fp32"
+        f"{name}: in FP16 it is off by {error:.2g} ({agreement}); build it with --precision fp32"
     )

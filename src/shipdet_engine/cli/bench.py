@@ -10,7 +10,6 @@ from shipdet_engine.archive.outputs import check_folder
 from shipdet_engine.cli.options import (
     add_engine_options,
     add_pixel_options,
-    agreement_text,
     printable,
 )
 from shipdet_engine.errors import OutputError, SettingsError
@@ -85,7 +84,17 @@ def as_text(report: dict[str, Any]) -> str:
         f"No peers: {report['no_peers']}."
         if report["no_peers"]
         else "A peer's scene is its median time a tile, times the tiles, plus dense labelling.",
-        *(_stages(row) for row in rows if "stages" in row),
+        *(
+            f"{row['name']}, against fp32 on the whole scene: {row['against_fp32']['summary']}"
+            for row in rows
+            if "against_fp32" in row
+        ),
+        *(f"{name} failed: {printable(cause)}" for name, cause in report["failed"].items()),
+        *(
+            _stages(row, report["labelling"]["shipdet-engine"]["seconds"])
+            for row in rows
+            if "stages" in row
+        ),
         _table(
             [["labelling", "ms", "blobs"]]
             + [
@@ -108,18 +117,21 @@ def _cells(row: dict[str, Any], our_seconds: float) -> list[str]:
         f"{row['start_up_seconds']:.1f}",
         f"{row['peak_memory_mb']:.0f}" if row["peak_memory_mb"] else "",
         str(row["tiles_run"]),
-        agreement_text(row["agreement"]) if "agreement" in row else "",
+        row["agreement"]["summary"] if "agreement" in row else "",
     ]
 
 
-def _stages(row: dict[str, Any]) -> str:
+def _stages(row: dict[str, Any], labelling_seconds: float) -> str:
     lines = [[row["name"], "s", "floor s", "share reached"]]
     for stage, seconds in row["stages"].items():
         floor = row["floors"].get(stage, {}).get("seconds")
         reached = [f"{floor:.3g}", f"{floor / seconds:.0%}"] if floor and seconds else ["", ""]
         lines.append([stage, f"{seconds:.3g}", *reached])
     rates = f"{row['rates']['flops'] / 1e9:.0f} GFLOP/s and {row['rates']['bytes'] / 1e9:.0f} GB/s"
-    notes = [f"Floors are at {rates}, as measured here."]
+    notes = [
+        f"Floors are for {row['rates']['precision']} at {rates}, as measured here.",
+        f"Our kernels alone: {(row['gather_alone_seconds'] + labelling_seconds) * 1e3:.1f} ms.",
+    ]
     if row["gpu_memory_mb"]:
         notes.append(f"GPU memory in use: {row['gpu_memory_mb']:.0f} MB.")
     if row["joules"]:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from shipdet_engine.builder import build
-from shipdet_engine.cli.options import add_pixel_options, agreement_text, printable
-from shipdet_engine.recipe import BACKENDS
+from shipdet_engine.cli.options import add_pixel_options, printable
+from shipdet_engine.engine.folder import FASTEST_FIRST
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="ENGINE")
     parser.add_argument(
         "--precision",
-        choices=list(BACKENDS),
+        choices=FASTEST_FIRST,
         default="fp16",
-        help="the lowest precision to include; fp32 always is (default: fp16)",
+        help="the lowest precision to include; int8 needs --calib (default: fp16)",
     )
     parser.add_argument(
         "--calib",
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="SCENE",
-        help="check on these scenes, and not only on a generated tile",
+        help="scenes with ships: they calibrate int8, or else check fp16",
     )
     parser.add_argument(
         "--pixel-size", type=float, metavar="METRES", help="that the model was trained at"
@@ -40,8 +40,10 @@ def run(options: argparse.Namespace) -> int:
     )
     for graph in engine.manifest.graphs:
         assert graph.gate
-        kept = f"; kept in fp32: {', '.join(graph.fp32_parts)}" if graph.fp32_parts else ""
-        gate = f"gate {agreement_text(graph.gate)}, on {graph.gate['on']}"
-        print(f"{graph.precision}: error {graph.gate['error']:.1e}; {gate}{kept}")
+        print(f"{graph.precision} for {', '.join(graph.backends)}")
+        print(f"  gate {graph.gate['summary']}; on {graph.gate['on']}")
+        for precision, parts in (("fp32", graph.fp32_parts), ("floating point", graph.float_parts)):
+            if parts:
+                print(f"  kept in {precision}: {', '.join(parts)}")
     print(printable(f"built {engine.folder}"))
     return 0

@@ -98,7 +98,8 @@ def summary(outcome: Outcome, folder: Path) -> str:
         f"{ships}, finished earlier"
         if outcome.skipped
         else f"{ships} in {record['seconds']['total']:.2f} s",
-        f"{record['backend']} {record['precision']}",
+        f"{record['backend']} {record['precision']}"
+        + f" (gate {record['gate']})" * (record["precision"] == "int8"),
     ]
     if scene["not_located"]:
         facts.append(f"pixel positions only ({scene['not_located']})")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shipdet_engine.engine.backends import NAMES
+from shipdet_engine.engine.folder import FASTEST_FIRST
 from shipdet_engine.engine.grid import OVERLAP
-from shipdet_engine.recipe import BACKENDS
 
 
 def complain(message: str) -> None:
@@ -27,7 +27,7 @@ def add_engine_options(parser: argparse.ArgumentParser, many_backends: bool = Fa
     backend: dict[str, Any] = {"action": "append"} if many_backends else {}
     group.add_argument("--backend", choices=NAMES, help="default: the fastest present", **backend)
     group.add_argument(
-        "--precision", choices=list(BACKENDS), help="default: fp16 on a GPU, else fp32"
+        "--precision", choices=FASTEST_FIRST, help="default: the fastest that the engine has"
     )
     group.add_argument("--batch", type=int, metavar="N", help="default: measured on a GPU, else 1")
 
@@ -54,8 +54,3 @@ def add_pixel_options(parser: argparse.ArgumentParser, overlap: bool = True) -> 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
-
-
-def agreement_text(gate: dict[str, Any]) -> str:
-    kept = f"{gate['kept']}/{gate['reference_confident']} kept"
-    return f"{gate['verdict']}: {kept}, {gate['invented']} new, IoU {gate['iou']:.3f}"

@@ -11,7 +11,7 @@ from shipdet_engine.storage import sha256
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-FASTEST_FIRST = ("fp16", "fp32")
+FASTEST_FIRST = ("int8", "fp16", "fp32")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class Graph(StoredFile):
     role: str
     precision: str
     backends: list[str]
-    fp32_parts: list[str] = field(default_factory=list)
+    tolerance: float  # of a compiled plan against the recorded answer
+    fp32_parts: list[str] = field(default_factory=list)  # left out of FP16
+    float_parts: list[str] = field(default_factory=list)  # left out of INT8
     gate: dict[str, Any] | None = None
 
 
@@ -73,18 +75,24 @@ class Engine:
             raise EngineError(f"{path}: does not match its hash; copy or build the engine again")
         return data
 
-    def dense_graph(self, backend: str, precisions: tuple[str, ...]) -> Graph:
-        """The graph in the first of `precisions` that this backend is permitted to run."""
+    def dense_graph(self, backend: str, precision: str) -> Graph:
         usable = {
             graph.precision: graph
             for graph in self.manifest.graphs
             if graph.role == "dense" and backend in graph.backends
         }
-        for precision in precisions:
-            if precision in usable:
-                return usable[precision]
-        wanted, present = " or ".join(precisions), ", ".join(usable) or "none"
-        raise EngineError(f"{self.folder}: no {wanted} graph for {backend}; it has {present}")
+        if precision not in usable:
+            present = ", ".join(usable) or "none"
+            raise EngineError(
+                f"{self.folder}: no {precision} graph for {backend}; it has {present}"
+            )
+        return usable[precision]
+
+
+def store(folder: Path, name: str, data: bytes) -> tuple[str, str]:
+    """Writes a file of an engine, and returns what the manifest keeps of it."""
+    (folder / name).write_bytes(data)
+    return name, sha256(data)
 
 
 def _parse(entries: dict[str, Any]) -> Manifest:

@@ -1,13 +1,12 @@
 """Turns an engine's graph into a running network: compiled, checked, sized to fit, and cached."""
 
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 
-from shipdet_engine.engine.answer import TOLERANCES, Answer
+from shipdet_engine.engine.answer import Answer
 from shipdet_engine.engine.backends.interface import (
     Backend,
     Lane,
@@ -22,6 +21,8 @@ from shipdet_engine.kernels.tiles import Normalisation
 
 GPU_BATCHES = (1, 2, 4, 8)
 WORTHWHILE_GAIN = 1.03
+ROOM_FOR_SCENES = 512 << 20
+ROOMIER = 1.5  # with this much more memory free, a plan that memory limited is chosen again
 FEWEST_TILES_FOR_TWO_LANES = 12
 
 
@@ -41,16 +42,28 @@ class Network:
 
     def logits(self, grey: np.ndarray) -> np.ndarray:
         """One tile of grey levels through every slot of a lane, for checks."""
-        lane, norm = self.lanes[0], self.normalisation
-        tile = ((grey - norm.mean) / norm.deviation).astype(np.float32)
+        lane, tile = self.lanes[0], self.normalisation.apply(grey)
         with self.device.finishing(lane.stream):
             lane.tiles[...] = self.device.upload(tile)
             return self.device.download(lane.run())[:, 0]
 
 
+def precisions_for(engine: Engine, backend: Backend) -> list[str]:
+    """Those worth running, fastest first. A CPU only emulates FP16."""
+    present = {
+        graph.precision for graph in engine.manifest.graphs if backend.name in graph.backends
+    }
+    return [
+        each
+        for each in FASTEST_FIRST
+        if each in present and (backend.device.is_gpu or each != "fp16")
+    ]
+
+
 def choose_graph(engine: Engine, backend: Backend, precision: str | None) -> Graph:
-    default = FASTEST_FIRST if backend.device.is_gpu else ("fp32",)
-    return engine.dense_graph(backend.name, (precision,) if precision else default)
+    return engine.dense_graph(
+        backend.name, precision or next(iter(precisions_for(engine, backend)), "fp32")
+    )
 
 
 def lanes_for(device: Device, tiles: int) -> int:
@@ -72,32 +85,34 @@ class NetworkLoader:
     def load(self, lanes: int, batch: int | None = None) -> Network:
         """With no `batch`, a GPU's is chosen by measurement on first use, and a CPU's is 1."""
         slot = PlanSlot(self.graph.sha256, self.backend.identity, lanes, batch)
-        crowded = False
-        if cached := slot.read():
+        device, crowded = self.backend.device, False
+        free, cached = device.free_memory(), slot.read()
+        if cached and free <= ROOMIER * (cached.limited_at or free):
             try:
                 # On a GPU the check costs milliseconds, and doubles as the warm-up.
-                return self._start(cached, check=self.backend.device.is_gpu)
+                return self._start(cached, check=device.is_gpu)
             except StalePlanError:
                 pass
             except (OutOfMemoryError, MemoryError):
                 crowded = True
-        batches = (batch,) if batch else GPU_BATCHES if self.backend.device.is_gpu else (1,)
+        batches = (batch,) if batch else GPU_BATCHES if device.is_gpu else (1,)
         plan, network = self._first_that_fits(batches[0], lanes)
-        if plan.lanes == lanes and len(batches) > 1:
-            seconds = _seconds_per_tile(network)
+        limited = (plan.batch, plan.lanes) != (batches[0], lanes)
+        if not limited and len(batches) > 1:
+            seconds = seconds_per_tile(network)
             del network  # its memory is needed for the next size
-            plan = self._fastest(plan, seconds, batches[1:])
+            plan, limited = self._fastest(plan, seconds, batches[1:])
             network = self._start(plan)
         # A plan that fitted before will fit again once the other programs have gone.
         if not crowded:
-            slot.write(plan)
+            slot.write(replace(plan, limited_at=free if limited else None))
         return network
 
     def check(self, network: Network) -> float:
         """The error against the recorded answer; raises if it is too large."""
         answer = Answer.from_bytes(self.engine.read(self.engine.manifest.answer))
         error = max(answer.error(logits) for logits in network.logits(answer.grey))
-        if error > (limit := TOLERANCES[self.graph.precision]):
+        if error > (limit := self.graph.tolerance):
             advice = "another --backend" if self.graph.precision == "fp32" else "--precision fp32"
             raise BackendError(
                 f"{self.engine.folder / self.graph.file}: {self.backend.identity} does not give the"
@@ -116,15 +131,26 @@ class NetworkLoader:
                     raise BackendError(f"{self.engine.folder}: {cause}") from None
             batch, lanes = (batch // 2, lanes) if batch > 1 else (1, lanes - 1)
 
-    def _fastest(self, best: Plan, best_seconds: float, batches: tuple[int, ...]) -> Plan:
-        with suppress(OutOfMemoryError, MemoryError):
-            for batch in batches:
+    def _fastest(
+        self, best: Plan, best_seconds: float, batches: tuple[int, ...]
+    ) -> tuple[Plan, bool]:
+        """The best plan, and whether memory ended the search."""
+        for batch in batches:
+            try:
                 plan = self._compile(batch, best.lanes)
-                seconds = _seconds_per_tile(self._start(plan))
-                if seconds * WORTHWHILE_GAIN > best_seconds:
-                    break
-                best, best_seconds = plan, seconds
-        return best
+                seconds = self._trial(plan)
+            except (BackendError, MemoryError) as error:
+                return best, isinstance(error, (OutOfMemoryError, MemoryError))
+            if seconds * WORTHWHILE_GAIN > best_seconds:
+                break
+            best, best_seconds = plan, seconds
+        return best, False
+
+    def _trial(self, plan: Plan) -> float:
+        network = self._start(plan)
+        if network.device.free_memory() < ROOM_FOR_SCENES:
+            raise OutOfMemoryError("it would leave no room for a scene's strips")
+        return seconds_per_tile(network)
 
     def _compile(self, batch: int, lanes: int) -> Plan:
         model = with_batch(self.engine.read(self.graph), batch)
@@ -140,9 +166,13 @@ class NetworkLoader:
         return network
 
 
-def _seconds_per_tile(network: Network, rounds: int = 5) -> float:
+def seconds_per_tile(
+    network: Network,
+) -> float:
     lane, times = network.lanes[0], []
-    for _ in range(rounds):
+    with network.device.finishing(lane.stream):
+        lane.tiles.fill(0)
+    for _ in range(10 if network.device.is_gpu else 3):
         start = time.perf_counter()
         with network.device.finishing(lane.stream):
             lane.run()

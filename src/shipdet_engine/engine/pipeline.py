@@ -19,13 +19,11 @@ import numpy as np
 from shipdet_engine.engine.backends.interface import Lane
 from shipdet_engine.engine.logit_rows import LogitRows, LogitSink
 from shipdet_engine.engine.network import Network
+from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import Tile, TileReader
-from shipdet_engine.errors import SceneError
 from shipdet_engine.kernels.device import Array
 from shipdet_engine.kernels.labelling import Labeller
 from shipdet_engine.kernels.tiles import Scaling, Stitcher, gather_tile
-
-MOST_BLOBS = 5_000_000
 
 Progress = Callable[[int, int], None]  # tiles passed, tiles in all
 
@@ -62,7 +60,7 @@ class Pipeline:
         """The scene's blobs above the `threshold` logit, and the number of tiles computed."""
         grid, watch, computed = reader.grid, reader.watch, 0
         logit_rows = LogitRows(grid, on_logits) if on_logits else None
-        compute = partial(self._compute, scaling, threshold, bool(on_logits), reader)
+        compute = partial(self._compute, scaling, threshold, bool(on_logits), watch)
         with self.device.finishing(self._label_stream):
             labeller = Labeller(self.device)
 
@@ -73,7 +71,6 @@ class Pipeline:
                 last, computed = done.tiles[-1], computed + len(done.tiles)
                 with watch.stage("label"), self.device.finishing(self._label_stream):
                     labeller.add(done.runs, rows_done=last.rows.own_start)
-                _check_count(reader, labeller.closed_count)
                 if logit_rows:
                     with watch.stage("logits"):
                         for tile, logits in zip(done.tiles, done.logits, strict=True):
@@ -84,7 +81,6 @@ class Pipeline:
 
         with watch.stage("label"), self.device.finishing(self._label_stream):
             blobs = labeller.finish()
-        _check_count(reader, len(blobs))
         if logit_rows:
             with watch.stage("logits"):
                 logit_rows.finish()
@@ -107,10 +103,10 @@ class Pipeline:
             threads.shutdown(cancel_futures=True)
 
     def _compute(
-        self, scaling: Scaling, threshold: float, keep: bool, reader: TileReader, tiles: list[Tile]
+        self, scaling: Scaling, threshold: float, keep: bool, watch: Stopwatch, tiles: list[Tile]
     ) -> _Done:
         """A short last batch leaves older tiles in its spare slots, and ignores their logits."""
-        device, norm, watch = self.device, self.network.normalisation, reader.watch
+        device, norm = self.device, self.network.normalisation
         lane, stitcher = self._idle.get()
         try:
             with watch.stage("gather"), device.finishing(lane.stream):
@@ -126,9 +122,6 @@ class Pipeline:
                 runs = stitcher.take()
                 owned = [self._owned(logits[i, 0], tile) for i, tile in enumerate(tiles) if keep]
             return _Done(tiles, runs, owned)
-        except FloatingPointError:
-            cause = "the network overflowed on this scene; try --precision fp32"
-            raise SceneError(f"{reader.source.name}: {cause}") from None
         finally:
             self._idle.put((lane, stitcher))
 
@@ -138,11 +131,3 @@ class Pipeline:
         if valid is not None:
             owned[~self.device.download(valid[rows, tile.cols.owned])] = np.nan
         return owned
-
-
-def _check_count(reader: TileReader, blobs: int) -> None:
-    if blobs > MOST_BLOBS:
-        raise SceneError(
-            f"{reader.source.name}: past the limit of {MOST_BLOBS:,} detections;"
-            " the threshold is too low or the range is wrong"
-        )

@@ -11,6 +11,7 @@ class Plan:
     data: bytes
     batch: int
     lanes: int
+    limited_at: int | None = None  # the bytes that were free, if they limited the batch or lanes
 
 
 class PlanSlot:
@@ -25,11 +26,16 @@ class PlanSlot:
             with self.path.open("rb") as file:
                 header, data = json.loads(file.readline()), file.read()
             if header["sha256"] == sha256(data):
-                return Plan(data, header["batch"], header["lanes"])
+                return Plan(data, header["batch"], header["lanes"], header["limited_at"])
         except (OSError, ValueError, KeyError, TypeError):
             pass
         return None
 
     def write(self, plan: Plan) -> None:
-        header = {"sha256": sha256(plan.data), "batch": plan.batch, "lanes": plan.lanes}
+        header = {
+            "sha256": sha256(plan.data),
+            "batch": plan.batch,
+            "lanes": plan.lanes,
+            "limited_at": plan.limited_at,
+        }
         write_atomically(self.path, json.dumps(header).encode() + b"\n" + plan.data)

@@ -13,6 +13,7 @@ ENOUGH_PATCHES = 64
 SEA_GREY = 16  # above 0, so that the sea's noise is not clipped
 # An empty sea would otherwise be stretched until its noise looked like ships.
 LEAST_SPAN_IN_NOISE = 200
+FILL_GAP_IN_NOISE = 30  # a smaller gap only lifts the sea by a harmless 35 grey levels
 
 
 def choose_scaling(
@@ -20,6 +21,7 @@ def choose_scaling(
 ) -> Scaling:
     """Every statistic used follows a gain and an offset, so the grey levels do not change."""
     patches, dtype = _sample(source, device)
+    patches = _without_fill(patches)
     sea = float(np.percentile(patches["mean"], 2)) if len(patches) else 0.0
     if value_range or dtype == np.uint8:
         low, high = value_range or (0, 255)
@@ -48,6 +50,24 @@ def grey_levels(device: Device, strip: Strip, scaling: Scaling, side: int = 256)
 def upload(device: Device, strip: Strip, rows: slice = slice(None)) -> Strip:
     valid = None if strip.valid is None else device.upload(strip.valid[rows])
     return Strip(device.upload(strip.pixels[rows]), valid)
+
+
+def _without_fill(patches: np.ndarray) -> np.ndarray:
+    """Many files have a flat border that they do not declare as nodata.
+
+    Flat at the top of the range, it is fill or saturation, and says nothing either way. Flat at the
+    bottom, it may be water clipped to zero, and counts as fill only if a calm sea lies far above.
+    """
+    flat = patches["mean"][patches["least"] == patches["peak"]]
+    if len(flat) and flat.max() == patches["peak"].max():
+        below = patches[patches["peak"] < flat.max()]
+        patches = below if len(below) else patches
+    if len(flat) and len(above := patches[patches["least"] > flat.min()]):
+        darkest = above[above["mean"] <= np.percentile(above["mean"], 5)]
+        gap = np.median(darkest["mean"]) - flat.min()
+        if gap > FILL_GAP_IN_NOISE * np.median(darkest["noise"]) > 0:
+            return above
+    return patches
 
 
 def _sample(source: Source, device: Device) -> tuple[np.ndarray, np.dtype]:

@@ -1,5 +1,6 @@
 """Writes an ONNX graph node by node. Precision lives in the graph, as TensorRT 11 requires."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ class GraphWriter:
         self._part, self._half = "", False
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
+        self._counts: Counter[str] = Counter()
         self._casts: dict[Value, Value] = {}
 
     @contextmanager
@@ -93,6 +95,8 @@ class GraphWriter:
             return self.constant(item.astype(np.float16 if self._half else np.float32))
 
     def _append(self, operator: str, inputs: list[str], attributes: dict[str, Any]) -> Value:
-        name = f"{self._part}/{operator}_{len(self._nodes)}"
+        # Counting by operator leaves a tensor's name the same however many casts there are.
+        self._counts[operator] += 1
+        name = f"{self._part}/{operator}_{self._counts[operator]}"
         self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return Value(name, self._half)

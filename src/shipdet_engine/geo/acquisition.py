@@ -28,7 +28,7 @@ def acquisition_time(dataset: Any) -> dict[str, str] | None:
             stamp = "{}-{}-{}T{}:{}:{}".format(*fields) + f"{hours or '+00'}:{minutes or '00'}"
             try:
                 time = datetime.fromisoformat(stamp).astimezone(timezone.utc)
-            except ValueError:
+            except (ValueError, OverflowError):
                 continue
             return {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "tag": tag}
     return None

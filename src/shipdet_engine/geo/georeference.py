@@ -39,8 +39,8 @@ class Georeference:
                 gcp_crs,
                 _unwrapped(gcps, gcp_crs),
             )
-        elif dataset.rpcs:
-            self.method, self._crs, self._rpcs = "RPCs", WGS84, dataset.rpcs
+        elif rpcs := _complete_rpcs(dataset):
+            self.method, self._crs, self._rpcs = "RPCs", WGS84, rpcs
         else:
             self.method, self._grid = "none", grid
             self.missing = "no coordinate system" if grid or gcps else "no georeferencing"
@@ -123,6 +123,13 @@ class Georeference:
                 return np.full((2, 1), np.nan)
             # One point off the projection's edge fails the whole call.
             return np.hstack([self._project(down[[i]], across[[i]]) for i in range(len(down))])
+
+
+def _complete_rpcs(dataset: Any) -> RPC | None:
+    try:
+        return dataset.rpcs
+    except (KeyError, ValueError):
+        return None
 
 
 def _unwrapped(gcps: list[GroundControlPoint], crs: CRS) -> list[GroundControlPoint]:

@@ -36,14 +36,17 @@ def first_cause(error: BaseException) -> str:
     return str(error)
 
 
-def open_dataset(path: Path, depth: int = 0) -> DatasetReader:
-    """Call within `gdal_settings`. Only a file named .vrt may point at other files."""
+def open_dataset(path: Path, files: list[Path], depth: int = 0) -> DatasetReader:
+    """Call within `gdal_settings`. Only a file named .vrt may point at other files.
+
+    Every file that the pixels or their place depend on is added to `files`.
+    """
     if not path.is_file():
         raise SceneError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
     if path.stat().st_size == 0:
         raise SceneError(f"{path}: the file is empty")
     if path.suffix.lower() == ".vrt":
-        _check_vrt(path, depth)
+        _check_vrt(path, files, depth)
         drivers = ["VRT"]
     else:
         # ENVI pixels can begin with any bytes, so as a VRT's source they could pass for anything.
@@ -52,19 +55,20 @@ def open_dataset(path: Path, depth: int = 0) -> DatasetReader:
     sidecars = {f"{path.name}.{kind}".lower() for kind in ("msk", "ovr")}
     for name in os.listdir(path.parent):  # noqa: PTH208 - an archive's folder is large
         if name.lower() in sidecars:
-            _check_linked(path, "sidecar", path.with_name(name), depth)
+            _check_linked(path, "sidecar", path.with_name(name), files, depth)
     dataset = _open(path, drivers)
     try:
         _check_header(path, dataset, depth)
     except SceneError:
         dataset.close()
         raise
+    files += map(Path, dataset.files)
     return dataset
 
 
-def _check_linked(path: Path, role: str, linked: Path, depth: int) -> None:
+def _check_linked(path: Path, role: str, linked: Path, files: list[Path], depth: int) -> None:
     try:
-        open_dataset(linked, depth + 1).close()
+        open_dataset(linked, files, depth + 1).close()
     except SceneError as error:
         raise SceneError(f"{path}: its {role} {error}") from None
 
@@ -98,18 +102,21 @@ def _check_header(path: Path, dataset: DatasetReader, depth: int) -> None:
         and (header := dataset.tags(ns="ENVI")).get("file_compression") != "1"
     ):
         # GDAL reads the missing end of an ENVI file as zeros.
-        needed = int(header.get("header_offset", 0)) + dataset.height * dataset.width * pixel_bytes
+        needed = (
+            int(float(header.get("header_offset", 0)))
+            + dataset.height * dataset.width * pixel_bytes
+        )
         if (size := path.stat().st_size) < needed:
             raise SceneError(f"{path}: truncated: it has {size} of {needed} bytes")
 
 
-def _check_vrt(path: Path, depth: int) -> None:
+def _check_vrt(path: Path, files: list[Path], depth: int) -> None:
     """Every source must be a local raster that would be accepted by itself."""
     if depth >= DEEPEST_VRT:
         raise SceneError(f"{path}: VRT files are nested past the limit of {DEEPEST_VRT}")
     try:
         elements = list(ElementTree.parse(path).iter())
-    except ElementTree.ParseError as error:
+    except (ElementTree.ParseError, ValueError) as error:
         raise SceneError(f"{path}: not a valid VRT: {error}") from None
     sources = set()
     for element in elements:
@@ -125,4 +132,4 @@ def _check_vrt(path: Path, depth: int) -> None:
             relative = attributes.get("relativetovrt", "0") != "0"
             sources.add((path.resolve().parent if relative else Path()) / (element.text or ""))
     for source in sorted(sources):
-        _check_linked(path, "source", source, depth)
+        _check_linked(path, "source", source, files, depth)

@@ -1,6 +1,7 @@
 """A raster file as a source of grey pixels and their validity, however it was saved."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
@@ -24,7 +25,8 @@ class Raster:
     def __init__(self, path: Path, band: int | str | None = None) -> None:
         self.name = str(path)
         with gdal_settings():
-            self._dataset = open_dataset(path)
+            self.files: list[Path] = []
+            self._dataset = open_dataset(path, self.files)
             try:
                 self._inspect(band)
             except BaseException:
@@ -52,14 +54,14 @@ class Raster:
     def _inspect(self, band: int | str | None) -> None:
         dataset = self._dataset
         self.shape: tuple[int, int] = dataset.shape
-        self.files = [*map(Path, dataset.files), Path(dataset.name).with_suffix(".prj")]
+        self.files.append(Path(dataset.name).with_suffix(".prj"))
         check_scene(self.name, self.shape, dataset.count, np.dtype(dataset.dtypes[0]))
         roles = dataset.colorinterp
         has_alpha = dataset.count > 1 and roles[-1] == ColorInterp.alpha
         self._alpha = dataset.count if has_alpha else None
         labels = [
             description or (role.name if role in COLOURS else None)
-            for description, role in zip(dataset.descriptions, roles, strict=True)
+            for description, role in zip(_descriptions(dataset), roles, strict=True)
         ]
         self._bands = BandChoice(self.name, labels[: dataset.count - has_alpha], band)
         self._indexes = [index + 1 for index in self._bands.indices]
@@ -112,3 +114,10 @@ class Raster:
         if 0 < self._bits < 8:
             pixels = np.round(pixels * (255 / (2**self._bits - 1))).astype(np.uint8)
         return pixels
+
+
+def _descriptions(dataset: Any) -> tuple[str | None, ...]:
+    try:
+        return dataset.descriptions
+    except UnicodeDecodeError:  # the bands can still be chosen by number
+        return (None,) * dataset.count

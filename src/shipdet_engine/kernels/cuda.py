@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shipdet_engine.kernels.device import PIXEL_TYPES, Array
+from shipdet_engine.kernels.device import PIXEL_TYPES, Array, Host
 
 SOURCES = ("portable.h", "statistics.cu", "tiles.cu", "labelling.cu")
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -56,6 +56,7 @@ class Gpu:
         self.index: int = cupy.cuda.runtime.getDevice()
         properties = cupy.cuda.runtime.getDeviceProperties(self.index)
         self.name = f"{properties['name'].decode()} (sm_{properties['major']}{properties['minor']})"
+        self._integrated = bool(properties["integrated"])
         module = cupy.RawModule(code=source_text(), options=OPTIONS, name_expressions=KERNELS)
         self._kernels = {name: module.get_function(name) for name in KERNELS}
         self._staging = [
@@ -103,7 +104,8 @@ class Gpu:
 
     def free_memory(self) -> int:
         self.xp.get_default_memory_pool().free_all_blocks()
-        return self.xp.cuda.runtime.memGetInfo()[0]
+        # A Jetson shares the CPU's memory, where CUDA counts the page cache as taken.
+        return Host().free_memory() if self._integrated else self.xp.cuda.runtime.memGetInfo()[0]
 
 
 def _typed(value: Array | int | float | None) -> Any:

@@ -1,9 +1,11 @@
 """What the pipeline needs of a processor, and the host as one."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,12 +34,21 @@ class Device(Protocol):
 
     def new_stream(self) -> Any: ...
 
+    def free_memory(self) -> int: ...
+
     def finishing(self, stream: Any) -> AbstractContextManager[None]:
         """Queue this thread's work on the stream, and wait for it at the end of the block."""
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def system_bytes(listing: str, entry: str) -> int | None:
+    """An entry of a Linux listing such as /proc/meminfo."""
+    path = Path(listing)
+    found = re.search(rf"^{entry}:\s*(\d+) kB", path.read_text(), re.M) if path.exists() else None
+    return int(found[1]) * 1024 if found else None
 
 
 class Host:
@@ -63,6 +74,9 @@ class Host:
 
     def new_stream(self) -> None:
         return None
+
+    def free_memory(self) -> int:
+        return system_bytes("/proc/meminfo", "MemAvailable") or 0
 
     @contextmanager
     def finishing(self, stream: None) -> Iterator[None]:

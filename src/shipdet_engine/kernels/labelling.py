@@ -7,6 +7,8 @@ from shipdet_engine.kernels.device import Array, Device
 from shipdet_engine.kernels.tiles import RUN_FIELDS
 
 ALL_ROWS = 2**31 - 1
+# These bound the memory, whatever the scene.
+MOST_BLOBS, MOST_RUNS = 5_000_000, 12_000_000
 
 
 class Labeller:
@@ -17,7 +19,7 @@ class Labeller:
 
     def __init__(self, device: Device, patience: int = 1 << 18) -> None:
         self.device, self.patience = device, patience
-        self.closed_count = 0
+        self._closed_count = 0
         self._rows_labelled = 0
         self._closed = [np.empty(0, BLOB)]
         self._waiting: list[Array] = []
@@ -31,7 +33,10 @@ class Labeller:
         """`runs` come in any order. With them, every row before `rows_done` is complete."""
         if len(runs):
             self._waiting.append(runs)
-        if rows_done > self._rows_labelled and sum(map(len, self._waiting)) >= self.patience:
+        waiting = sum(map(len, self._waiting))
+        if waiting > MOST_RUNS:
+            raise OverflowError(f"{MOST_RUNS:,} runs of ship pixels in one row of tiles")
+        if rows_done > self._rows_labelled and waiting >= self.patience:
             self._label(rows_done)
             self._rows_labelled = rows_done
 
@@ -52,6 +57,8 @@ class Labeller:
         if ready == 0:
             return
         labels, count = label_runs(self.device, runs, self._edge_parents)
+        if self._closed_count + count > MOST_BLOBS:
+            raise OverflowError(f"{MOST_BLOBS:,} detections")
 
         table = xp.zeros((count, COLUMNS), np.int64)
         table[:, SUMS:] = np.iinfo(np.int64).min
@@ -63,7 +70,7 @@ class Labeller:
         if rows_done != ALL_ROWS:
             table = self._hold_open(table, runs, labels, rows_done - 1)
         self._closed.append(measurements(self.device.download(table)))
-        self.closed_count += len(table)
+        self._closed_count += len(table)
 
     def _hold_open(self, table: Array, runs: Array, labels: Array, last_row: int) -> Array:
         """Keep the blobs that reach the last row, and return the others."""

@@ -4,7 +4,8 @@ import numpy as np
 
 from shipdet_engine.kernels.device import PIXEL_TYPES, Array, Device
 
-PATCH = np.dtype([("count", "f8"), ("mean", "f8"), ("peak", "f8"), ("noise", "f8")])
+FIELDS = "count", "mean", "least", "peak", "noise"
+PATCH = np.dtype([(name, "f8") for name in FIELDS])
 
 
 def patch_statistics(
@@ -12,7 +13,7 @@ def patch_statistics(
 ) -> np.ndarray:
     """A PATCH for each of `lefts` in each band of `side` rows. Noise is the mean neighbour step."""
     bands, width = len(pixels) // side, pixels.shape[1]
-    table = device.xp.empty((bands * len(lefts), 4), np.float64)
+    table = device.xp.empty((bands * len(lefts), len(FIELDS)), np.float64)
     device.launch(
         f"patch_statistics<{PIXEL_TYPES[pixels.dtype]}>",
         len(table) * side * side,

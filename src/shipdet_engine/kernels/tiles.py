@@ -54,6 +54,9 @@ class Normalisation:
     mean: float = 0.0
     deviation: float = 1.0
 
+    def apply(self, grey: np.ndarray) -> np.ndarray:
+        return (grey.astype(np.float32) - self.mean) / self.deviation
+
 
 def gather_tile(
     device: Device, strip: Strip, left: int, scaling: Scaling, norm: Normalisation, tile: Array

@@ -39,6 +39,8 @@ def _open(name: str, needs_gpu: bool = False) -> Backend:
     except ImportError as error:
         cause = f"{error}; `shipdet-engine doctor` says how to get it"
         raise BackendError(f"the {name} backend is not installed: {cause}") from None
+    except Exception as error:  # a missing NVRTC or a driver that is too old fails in any way
+        raise BackendError(f"the {name} backend cannot start: {error}") from None
     if needs_gpu and not backend.device.is_gpu:
         raise BackendError(f"the {name} backend was built without CUDA")
     return backend

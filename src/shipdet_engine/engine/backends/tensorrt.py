@@ -15,6 +15,7 @@ from shipdet_engine.engine.backends.interface import (
 )
 from shipdet_engine.engine.backends.tensorrt_plan import LOG, build_plan
 from shipdet_engine.errors import BackendError
+from shipdet_engine.export.tensorrt_rules import qdq_faults
 from shipdet_engine.kernels.cuda import Gpu
 from shipdet_engine.kernels.device import Array, Device
 from shipdet_engine.storage import cache_folder, sha256
@@ -30,6 +31,8 @@ class Runtime:
         self.identity = f"TensorRT {tensorrt.__version__} on {self._gpu.name}, {platform.machine()}"
 
     def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
+        for fault in qdq_faults(graph):
+            raise BackendError(f"the graph's INT8 is not in TensorRT's form: {fault}")
         timing_cache = cache_folder("plans") / f"{sha256(self.identity.encode())[:32]}.timings"
         # On a Jetson the free memory is the CPU's too, so half is left alone.
         workspace = self._gpu.free_memory() // (2 * lanes)

@@ -1,7 +1,7 @@
 """PyTorch: the GPU path where TensorRT is absent. It also runs on a CPU."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 
 import numpy as np
@@ -10,16 +10,27 @@ import torch
 
 from shipdet_engine.engine.backends.interface import Lane, OutOfMemoryError
 from shipdet_engine.engine.backends.torch_graph import TorchGraph
+from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.cuda import Gpu, why_no_gpu
 from shipdet_engine.kernels.device import Array, Device, Host
 
+COMPILED = ", compiled"
 Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
 @contextmanager
 def true_fp32() -> Iterator[None]:
-    """cuDNN's convolutions would use TF32. The setting is the process's, so it is put back."""
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+    """No TF32, and the fastest cuDNN algorithms. The process's own settings are put back."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    wanted: list[tuple[object, str, object]] = [(cudnn, "benchmark", True)]
+    if hasattr(cudnn, "conv"):  # from PyTorch 2.9, which refuses a mix of the two ways
+        wanted += [(each, "fp32_precision", "ieee") for each in (cudnn.conv, cudnn.rnn, matmul)]
+    else:
+        wanted += [(each, "allow_tf32", False) for each in (cudnn, matmul)]
+    with ExitStack() as undo:
+        for owner, name, value in wanted:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
 
 
@@ -32,7 +43,7 @@ class Runtime:
         # Compiling for a GPU takes Triton, which Jetson builds of PyTorch lack.
         self._compiles = bool(self._gpu and find_spec("triton"))
         place = self._gpu.name if self._gpu else "the CPU"
-        self.identity = f"PyTorch {torch.__version__} on {place}" + ", compiled" * self._compiles
+        self.identity = f"PyTorch {torch.__version__} on {place}" + COMPILED * self._compiles
 
     def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
         """The graph is its own plan; PyTorch keeps a cache of what it compiles."""
@@ -49,10 +60,17 @@ class Runtime:
             torch.cuda.empty_cache()
             forward = TorchGraph(model, f"cuda:{self._gpu.index}")
             if self._compiles:
-                forward = torch.compile(forward, dynamic=False)
+                try:
+                    compiled = torch.compile(forward, dynamic=False)
+                    return [_captured_lane(self._gpu, compiled, shape) for _ in range(lanes)]
+                except torch._dynamo.exc.TorchDynamoException:  # as with no C compiler or Python.h
+                    self._compiles = False
+                    self.identity = self.identity.removesuffix(COMPILED)
             return [_captured_lane(self._gpu, forward, shape) for _ in range(lanes)]
         except torch.cuda.OutOfMemoryError as error:
             raise OutOfMemoryError(str(error).partition(" If reserved")[0]) from None
+        except RuntimeError as error:
+            raise BackendError(f"{self.identity} cannot run the graph: {error}") from None
 
 
 def _captured_lane(gpu: Gpu, forward: Forward, shape: tuple[int, ...]) -> Lane:

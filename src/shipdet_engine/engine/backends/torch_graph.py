@@ -14,6 +14,7 @@ from torch.nn import functional
 from shipdet_engine.errors import BackendError
 
 TYPES = {onnx.TensorProto.FLOAT: torch.float32, onnx.TensorProto.FLOAT16: torch.float16}
+CHANGE_TYPE = ("Cast", "QuantizeLinear")
 # From this input on, an operator's inputs are settings, which PyTorch wants as Python lists.
 SETTINGS_FROM = {"Pad": 1, "Reshape": 1, "Resize": 1, "Slice": 1}
 
@@ -39,12 +40,23 @@ def _attention(query: Tensor, key_columns: Tensor, value: Tensor) -> Tensor:
     return functional.scaled_dot_product_attention(query, key_columns.mT, value, scale=1.0)
 
 
+def _quantise(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    limits = torch.iinfo(zero.dtype)
+    return (x.float() / scale).round_().add_(zero).clamp_(limits.min, limits.max).to(zero.dtype)
+
+
+def _dequantise(x: Tensor, scale: Tensor, zero: Tensor, axis: int = 0) -> Tensor:
+    along = (-1, *[1] * (x.ndim - axis - 1))
+    return x.float().sub_(zero.reshape(along)).mul_(scale.reshape(along)).to(scale.dtype)
+
+
 OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Add": torch.add,
     "Attention": _attention,
     "Cast": lambda x, to: x.to(TYPES[to]),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "Conv": _conv,
+    "DequantizeLinear": _dequantise,
     "Div": torch.div,
     "Erf": torch.erf,
     "LayerNormalization": lambda x, gain, bias, axis, epsilon: functional.layer_norm(
@@ -55,6 +67,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "MaxPool": lambda x, kernel_shape, strides: functional.max_pool2d(x, kernel_shape, strides),
     "Mul": torch.mul,
     "Pad": _pad,
+    "QuantizeLinear": _quantise,
     "Reshape": lambda x, shape: x.reshape([n or x.shape[i] for i, n in enumerate(shape)]),
     "Resize": _resize,
     "Slice": lambda x, starts, ends, axes: x.narrow(axes[0], starts[0], ends[0] - starts[0]),
@@ -104,7 +117,11 @@ class TorchGraph:
         for name, step in self._steps.items():
             operator = partial(OPERATORS[step.operator], **step.attributes)
             inputs = [values[each] for each in step.inputs]
-            if self._widen and inputs[0].dtype == torch.float16 and step.operator != "Cast":
+            if (
+                self._widen
+                and inputs[0].dtype == torch.float16
+                and step.operator not in CHANGE_TYPE
+            ):
                 values[name] = operator(*(x.float() for x in inputs), *step.settings).half()
             else:
                 values[name] = operator(*inputs, *step.settings)

@@ -1,0 +1,117 @@
+"""Finds the INT8 graph, in one runtime's form, that passes the gate and is fastest."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from shipdet_engine.calib.agreement import Agreement
+from shipdet_engine.calib.samples import Run, Sample, compare, emulated
+from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.engine.network import WORTHWHILE_GAIN, Network, seconds_per_tile, with_batch
+from shipdet_engine.errors import CalibrationError
+from shipdet_engine.export.graph import part_of
+from shipdet_engine.export.quantise import Form, Range, quantisable, quantise
+
+NEAR_THRESHOLD = 3  # logits; a change farther below it flips no pixel
+
+
+def network_of(backend: Backend, model: onnx.ModelProto) -> Network:
+    fixed = with_batch(model.SerializeToString(), 1)
+    shape = tuple(each.dim_value for each in fixed.graph.input[0].type.tensor_type.shape.dim)
+    return Network(backend.device, backend.load(backend.compile(fixed, 1), shape, 1))
+
+
+def runner(backend: Backend | None, model: onnx.ModelProto) -> Run:
+    if backend is None:
+        return emulated(model)
+    network = network_of(backend, model)
+    return lambda tile: network.logits(tile)[0]
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: onnx.ModelProto
+    sensitive: list[str]  # parts left in floating point to pass the gate
+    slower: list[str]  # and those left because INT8 was slower
+    agreement: Agreement
+
+
+@dataclass(frozen=True)
+class Int8Search:
+    """Without its `backend`, the form is emulated, and nothing is timed."""
+
+    base: onnx.ModelProto
+    form: Form
+    backend: Backend | None
+    ranges: dict[str, Range]
+    threshold: float
+    ranking_sample: Sample
+
+    def fit(self, held_out: list[Sample], ranker: "Int8Search | None" = None) -> Fit:
+        """`ranker` is a search over the same parts whose backend is quicker, or has already run."""
+        slower = self._slower_in_int8() if self.backend else []
+        for sensitive in self._ever_more(ranker or self, slower):
+            model = self.graph([*sensitive, *slower])
+            _, agreement = compare(runner(self.backend, model), held_out, self.threshold)
+            if agreement.verdict == "passed":
+                return Fit(model, sensitive, slower, agreement)
+        raise CalibrationError(
+            f"the {self.form.name} form fails the gate with even one part in INT8 ({agreement});"
+            " use --precision fp16"
+        )
+
+    def graph(self, float_parts: Collection[str]) -> onnx.ModelProto:
+        return quantise(self.base, self.ranges, self.form, float_parts)
+
+    @cached_property
+    def stages(self) -> list[list[str]]:
+        """The parts that can be INT8, grouped by the size of the map that each reads first."""
+        inferred = onnx.shape_inference.infer_shapes(self.base).graph.value_info
+        shapes = {each.name: each.type.tensor_type.shape.dim for each in inferred}
+        sides: dict[str, int] = {}
+        for layer in quantisable(self.base):
+            sides.setdefault(part_of(layer.name), shapes[layer.input[0]][-1].dim_value)
+        stages = defaultdict(list)
+        for part, side in sides.items():
+            stages[side].append(part)
+        return list(stages.values())
+
+    @cached_property
+    def most_sensitive_first(self) -> list[str]:
+        """By how far each part alone, in INT8, moves the logits that could cross the threshold."""
+        parts, sample = [part for stage in self.stages for part in stage], self.ranking_sample
+        floor = self.threshold - NEAR_THRESHOLD
+
+        def damage(part: str) -> float:
+            logits = runner(self.backend, self.graph(set(parts) - {part}))(sample.tile)
+            return float(np.linalg.norm(logits.clip(floor) - sample.reference.clip(floor)))
+
+        return sorted(parts, key=damage, reverse=True)
+
+    def _ever_more(self, ranker: "Int8Search", slower: list[str]) -> Iterator[list[str]]:
+        yield []
+        ranked, count = [part for part in ranker.most_sensitive_first if part not in slower], 0
+        while count < len(ranked) - 1:
+            count = min(max(1, 2 * count), len(ranked) - 1)
+            yield ranked[:count]
+
+    def _slower_in_int8(self) -> list[str]:
+        """Narrow stages are padded to the width of the INT8 units, and can lose by it."""
+
+        def seconds(float_parts: list[str]) -> float:
+            assert self.backend
+            return seconds_per_tile(network_of(self.backend, self.graph(float_parts)))
+
+        slower: list[str] = []
+        best = seconds(slower)
+        for stage in self.stages:
+            if (trial := seconds(slower + stage)) * WORTHWHILE_GAIN < best:
+                # One slow timing of the other side must not cost a stage for good.
+                best = min(best, seconds(slower))
+                if trial * WORTHWHILE_GAIN < best:
+                    slower, best = slower + stage, trial
+        return slower

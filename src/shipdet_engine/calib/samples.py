@@ -1,0 +1,52 @@
+"""Tiles with the reference's logits, and how near another graph comes to them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+
+from shipdet_engine.calib.agreement import Agreement
+from shipdet_engine.engine.answer import relative_error
+from shipdet_engine.engine.backends.torch_graph import TorchGraph
+from shipdet_engine.export.quantise import Range
+
+Run = Callable[[np.ndarray], np.ndarray]  # one normalised tile to its logits
+
+
+@dataclass(frozen=True)
+class Sample:
+    tile: np.ndarray  # normalised
+    reference: np.ndarray
+    counted: np.ndarray  # the pixels whose ships count: not nodata, a reflection or another tile's
+
+    def agreement(self, logits: np.ndarray, threshold: float) -> Agreement:
+        ours, theirs = (np.where(self.counted, each, -np.inf) for each in (logits, self.reference))
+        return Agreement.between(ours, theirs, threshold)
+
+
+def compare(run: Run, samples: Iterable[Sample], threshold: float) -> tuple[float, Agreement]:
+    """The largest relative error of any tile, and the agreement over all."""
+    error, agreement = 0.0, Agreement()
+    for sample in samples:
+        logits = run(sample.tile)
+        error = max(error, relative_error(logits, sample.reference))
+        agreement += sample.agreement(logits, threshold)
+    return error, agreement
+
+
+def emulated(model: onnx.ModelProto, ranges: dict[str, Range] | None = None) -> Run:
+    """The graph's exact arithmetic on the CPU. It widens `ranges` to every tensor's extremes."""
+
+    def widen(name: str, values: torch.Tensor | np.ndarray) -> None:
+        assert ranges is not None
+        low, high = ranges.get(name, (0.0, 0.0))
+        ranges[name] = min(low, float(values.min())), max(high, float(values.max()))
+
+    for constant in model.graph.initializer if ranges is not None else ():
+        if constant.data_type == onnx.TensorProto.FLOAT:
+            widen(constant.name, numpy_helper.to_array(constant))
+    graph = TorchGraph(model, observe=None if ranges is None else widen)
+    return lambda tile: graph(torch.from_numpy(tile)[None, None])[0, 0].numpy()
