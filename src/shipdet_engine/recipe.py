@@ -9,7 +9,6 @@ import numpy as np
 
 from shipdet_engine.engine.answer import TOLERANCES
 from shipdet_engine.engine.folder import MANIFEST, Engine, Graph, Manifest, StoredFile, store
-from shipdet_engine.export.mtunet import TILE, export_mtunet
 from shipdet_engine.kernels.tiles import Normalisation
 
 # OpenVINO on a CPU would only widen FP16 again, keeping its rounding and gaining nothing.
@@ -28,6 +27,8 @@ class Recipe:
 def write_engine(
     folder: Path, recipe: Recipe, weights: Mapping[str, np.ndarray], answer: bytes
 ) -> Engine:
+    from shipdet_engine.export.mtunet import TILE, export_mtunet  # a warm start needs no onnx
+
     graphs = []
     for precision, checked in recipe.graphs.items():
         kept = checked["fp32_parts"] if precision == "fp16" else None

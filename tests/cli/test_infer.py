@@ -154,3 +154,16 @@ def test_a_terminal_gets_a_progress_bar(toy_engine, tmp_path):
     command = "infer", write(tmp_path / "a.tif", PIXELS), "-o", tmp_path, "--engine", toy_engine
     subprocess.run([sys.executable, "-m", "shipdet_engine", *command], stderr=theirs, check=True)
     assert "0/20" in os.read(ours, 4096).decode()
+
+
+def test_a_warm_start_imports_nothing_slow_and_opts_out_of_telemetry(toy_engine, tmp_path):
+    arguments = ["infer", write(tmp_path / "a.tif", PIXELS), "--force", "--backend=openvino"]
+    assert infer(toy_engine, *arguments[1:], "-o", tmp_path) == 0
+    program = (
+        "import os, sys; from shipdet_engine.cli.main import main; main()\n"
+        "print({'onnx', 'torch', 'scipy', 'shapely', 'openvino_telemetry'} & set(sys.modules),"
+        " os.environ['OPENVINO_TELEMETRY_OPTOUT'])"
+    )
+    command = [sys.executable, "-c", program, *arguments, "--engine", toy_engine, "-o", tmp_path]
+    environment = os.environ | {"OPENVINO_TELEMETRY_OPTOUT": "0"}
+    assert subprocess.check_output(command, text=True, env=environment).endswith("set() 1\n")

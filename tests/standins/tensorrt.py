@@ -107,7 +107,7 @@ class Runtime:
             self._logger.log(ILogger.Severity.ERROR, "the plan is from another version")
             return None
         engine = ICudaEngine()
-        engine._model = _onnx.load_from_string(serialized_engine[1:])
+        engine._model = _onnx.load_from_string(bytes(serialized_engine[1:]))
         dimensions = engine._model.graph.input[0].type.tensor_type.shape.dim
         engine._shape = tuple(each.dim_value for each in dimensions)
         assert all(engine._shape), "a dynamic batch needs an optimisation profile"

@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-from shipdet_engine.diagnosis import diagnose
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -13,6 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from shipdet_engine.diagnosis import diagnose
+
     failed = False
     for finding in diagnose(options.engine):
         print(f"{finding.status:<7} {finding.subject:<17} {finding.detail}", flush=True)

@@ -2,9 +2,9 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
 
 from shipdet_engine.engine.answer import Answer
 from shipdet_engine.engine.backends.interface import (
@@ -18,6 +18,9 @@ from shipdet_engine.engine.plans import Plan, PlanSlot
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.device import Device, core_count
 from shipdet_engine.kernels.tiles import Normalisation
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 GPU_BATCHES = (1, 2, 4, 8)
 WORTHWHILE_GAIN = 1.03
@@ -71,7 +74,9 @@ def lanes_for(device: Device, tiles: int) -> int:
     return 2 if device.is_gpu or (core_count() > 1 and tiles >= FEWEST_TILES_FOR_TWO_LANES) else 1
 
 
-def with_batch(graph: bytes, batch: int) -> onnx.ModelProto:
+def with_batch(graph: bytes, batch: int) -> "ModelProto":
+    import onnx  # it is slow to import, and a cached plan does not need it
+
     model = onnx.load_from_string(graph)
     for end in (*model.graph.input, *model.graph.output):
         end.type.tensor_type.shape.dim[0].dim_value = batch

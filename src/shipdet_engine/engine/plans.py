@@ -1,6 +1,7 @@
 """Compiled plans that gave the recorded answer, kept in the user's cache."""
 
 import json
+import zlib
 from dataclasses import dataclass
 
 from shipdet_engine.storage import cache_folder, sha256, write_atomically
@@ -8,7 +9,7 @@ from shipdet_engine.storage import cache_folder, sha256, write_atomically
 
 @dataclass(frozen=True)
 class Plan:
-    data: bytes
+    data: bytearray  # writable, so that a runtime can use it without a copy
     batch: int
     lanes: int
     limited_at: int | None = None  # the bytes that were free, if they limited the batch or lanes
@@ -24,8 +25,10 @@ class PlanSlot:
         """None if it is absent or damaged: a runtime may load a damaged plan and run it wrongly."""
         try:
             with self.path.open("rb") as file:
-                header, data = json.loads(file.readline()), file.read()
-            if header["sha256"] == sha256(data):
+                header = json.loads(file.readline())
+                data = bytearray(self.path.stat().st_size - file.tell())
+                file.readinto(data)
+            if header["crc32"] == zlib.crc32(data):
                 return Plan(data, header["batch"], header["lanes"], header["limited_at"])
         except (OSError, ValueError, KeyError, TypeError):
             pass
@@ -33,7 +36,7 @@ class PlanSlot:
 
     def write(self, plan: Plan) -> None:
         header = {
-            "sha256": sha256(plan.data),
+            "crc32": zlib.crc32(plan.data),
             "batch": plan.batch,
             "lanes": plan.lanes,
             "limited_at": plan.limited_at,

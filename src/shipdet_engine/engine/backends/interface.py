@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
-
-import onnx
+from typing import TYPE_CHECKING, Any, Protocol
 
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.device import Array, Device
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 class OutOfMemoryError(BackendError):
@@ -33,7 +34,7 @@ class Backend(Protocol):
     device: Device
     identity: str  # the runtime's version and the processor: all that a plan is tied to
 
-    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
+    def compile(self, graph: "ModelProto", lanes: int) -> bytearray:
         """A plan for a graph whose batch size is fixed."""
 
-    def load(self, plan: bytes, shape: tuple[int, ...], lanes: int) -> list[Lane]: ...
+    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]: ...

@@ -2,15 +2,17 @@
 
 import io
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
 import openvino
 
 from shipdet_engine.engine.backends.interface import Lane, StalePlanError
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.device import Device, Host, core_count
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 def settings(lanes: int) -> dict[str, Any]:
@@ -33,22 +35,26 @@ class Runtime:
         version = openvino.__version__.partition("-")[0]
         self.identity = f"OpenVINO {version} on {processor}, {core_count()} cores"
 
-    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
+    def compile(self, graph: "ModelProto", lanes: int) -> bytearray:
         plan = io.BytesIO()
         try:
             model = self._core.read_model(graph.SerializeToString())
             self._core.compile_model(model, "CPU", settings(lanes)).export_model(plan)
         except RuntimeError as error:
             raise BackendError(f"OpenVINO cannot compile the graph: {error}") from None
-        return plan.getvalue()
+        return bytearray(plan.getbuffer())
 
-    def load(self, plan: bytes, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+        shared = openvino.Tensor(np.frombuffer(plan, np.uint8), shared_memory=True)
         try:
-            compiled = self._core.import_model(plan, "CPU", settings(lanes))
+            compiled = self._core.import_model(shared, "CPU", settings(lanes))
         except RuntimeError as error:
             raise StalePlanError(f"OpenVINO cannot load the plan: {error}") from None
         requests = [compiled.create_infer_request() for _ in range(lanes)]
-        return [Lane(each.get_input_tensor().data, partial(_run, each)) for each in requests]
+        return [
+            Lane(each.get_input_tensor().data, partial(_run, each), owners=(shared,))
+            for each in requests
+        ]
 
 
 def _run(request: Any) -> np.ndarray:

@@ -30,7 +30,7 @@ class Runtime:
         self._runtime = tensorrt.Runtime(LOG)
         self.identity = f"TensorRT {tensorrt.__version__} on {self._gpu.name}, {platform.machine()}"
 
-    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
+    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytearray:
         for fault in qdq_faults(graph):
             raise BackendError(f"the graph's INT8 is not in TensorRT's form: {fault}")
         timing_cache = cache_folder("plans") / f"{sha256(self.identity.encode())[:32]}.timings"
@@ -38,7 +38,7 @@ class Runtime:
         workspace = self._gpu.free_memory() // (2 * lanes)
         return build_plan(graph.SerializeToString(), workspace, timing_cache)
 
-    def load(self, plan: bytes, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]:
         engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise LOG.failure("load the plan", StalePlanError)

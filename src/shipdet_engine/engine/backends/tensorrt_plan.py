@@ -32,7 +32,7 @@ class Log(tensorrt.ILogger):
 LOG = Log()
 
 
-def build_plan(graph: bytes, workspace_bytes: int, timing_cache: Path) -> bytes:
+def build_plan(graph: bytes, workspace_bytes: int, timing_cache: Path) -> bytearray:
     builder = tensorrt.Builder(LOG)
     # The graph's own types decide each layer's precision. The flag's value differs by version.
     typed = 1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
@@ -57,4 +57,4 @@ def build_plan(graph: bytes, workspace_bytes: int, timing_cache: Path) -> bytes:
     if plan is None:
         raise LOG.failure("build a plan")
     write_atomically(timing_cache, bytes(config.get_timing_cache().serialize()))
-    return bytes(plan)
+    return bytearray(plan)

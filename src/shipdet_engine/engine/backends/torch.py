@@ -45,12 +45,12 @@ class Runtime:
         place = self._gpu.name if self._gpu else "the CPU"
         self.identity = f"PyTorch {torch.__version__} on {place}" + COMPILED * self._compiles
 
-    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytes:
+    def compile(self, graph: onnx.ModelProto, lanes: int) -> bytearray:
         """The graph is its own plan; PyTorch keeps a cache of what it compiles."""
-        return graph.SerializeToString()
+        return bytearray(graph.SerializeToString())
 
-    def load(self, plan: bytes, shape: tuple[int, ...], lanes: int) -> list[Lane]:
-        model = onnx.load_from_string(plan)
+    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+        model = onnx.load_from_string(bytes(plan))
         if self._gpu is None:
             forward: Forward = TorchGraph(model)
             tiles = np.zeros(shape, np.float32)
