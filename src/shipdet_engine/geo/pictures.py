@@ -58,11 +58,13 @@ def write_chips(
         write_geotiff(folder / f"{ships['id'][chip.index]}.tif", pixels, profile)
 
 
-def close_up(chip: Chip, scaling: Scaling) -> Image.Image:
+def close_up(chip: Chip, scaling: Scaling, ship: np.void) -> Image.Image:
     """Stretched by itself, so that a dim ship shows, but not so far that a bare sea looks rough."""
     grey = grey_levels(Host(), chip.strip, scaling, SMALLEST_CHIP)
     shown = (grey - grey.min()) / max(float(np.ptp(grey)), 32)
-    return Image.fromarray((255 * shown**0.7).astype(np.uint8))
+    picture = Image.fromarray((255 * shown**0.7).astype(np.uint8)).convert("RGB")
+    _mark(picture, _box(ship) - [chip.left, chip.top] * 2)
+    return picture
 
 
 def overview(source: Source, scaling: Scaling, longest_side: int = 2048) -> tuple[Image.Image, int]:
@@ -81,10 +83,14 @@ def overview(source: Source, scaling: Scaling, longest_side: int = 2048) -> tupl
 def marked_overview(source: Source, scaling: Scaling, ships: np.ndarray) -> Image.Image:
     picture, factor = overview(source, scaling)
     picture = picture.convert("RGB")
-    pen = ImageDraw.Draw(picture)
     for ship in ships:
-        left, top, right, bottom = (
-            ship[name] / factor for name in ("col_min", "row_min", "col_max", "row_max")
-        )
-        pen.rectangle((left - 5, top - 5, right + 5, bottom + 5), outline=MARKER)
+        _mark(picture, _box(ship) / factor)
     return picture
+
+
+def _box(ship: np.void) -> np.ndarray:
+    return np.array([ship[name] for name in ("col_min", "row_min", "col_max", "row_max")])
+
+
+def _mark(picture: Image.Image, box: np.ndarray) -> None:
+    ImageDraw.Draw(picture).rectangle((box + np.array([-4, -4, 4, 4])).tolist(), outline=MARKER)

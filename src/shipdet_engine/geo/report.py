@@ -21,7 +21,10 @@ def write_report(
     path: Path, source: Source, scaling: Scaling, ships: np.ndarray, record: dict[str, Any]
 ) -> None:
     shown = ships[np.sort(np.argsort(-ships["score"], kind="stable")[:MOST_SHIPS])]
-    pictures = {chip.index: _data_url(close_up(chip, scaling)) for chip in chips(source, shown)}
+    pictures = {
+        chip.index: _data_url(close_up(chip, scaling, shown[chip.index]))
+        for chip in chips(source, shown)
+    }
     picture, factor = overview(source, scaling)
     data = {
         "name": Path(source.name).name,
@@ -39,5 +42,5 @@ def write_report(
 
 def _data_url(image: Image.Image) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=90)
+    image.save(buffer, "JPEG", quality=90, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
