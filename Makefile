@@ -14,7 +14,7 @@ endif
 demo: $(VENV)/installed
 	$(BIN)/shipdet-engine demo
 
-test: $(VENV)/installed-$(EXTRAS) $(BINDINGS)
+test: $(VENV)/installed-$(EXTRAS) $(BINDINGS) $(VENV)/installed-metrics
 	$(BIN)/pytest
 
 lint: $(VENV)/installed-dev
@@ -35,6 +35,11 @@ $(VENV)/installed: $(BUILT_FROM) | $(BIN)/python
 $(VENV)/installed-%: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@ $(VENV)/installed
+
+# The independent check of `eval`. It asks for NumPy 1, which it does not need and CuPy refuses.
+$(VENV)/installed-metrics: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps pyirstdmetrics==1.0.2
+	touch $@
 
 $(VENV)/tensorrt-bindings/%: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ "tensorrt-cu12-bindings==$*.*"

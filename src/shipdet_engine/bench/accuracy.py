@@ -1,16 +1,18 @@
-"""The MTU-Net paper's measures of a mask against labelled ships."""
+"""The MTU-Net paper's measures of a mask against labelled ships, and its top-hat baseline."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, spatial
 
 MATCH_DISTANCE = 3
+TOP_HAT_SIDE = 15  # the paper does not give one; this spans the beam of the widest ship
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Counts, which add over scenes."""
+    """Sums, which add over images."""
 
     ships: int = 0
     found: int = 0
@@ -18,32 +20,52 @@ class Accuracy:
     pixels: int = 0
     intersection: int = 0
     union: int = 0
-
-    @classmethod
-    def of(cls, mask: np.ndarray, truth: np.ndarray) -> "Accuracy":
-        """Each ship in turn takes the first free detection whose centroid is within 3 pixels."""
-        (centres, areas), (ships, _) = _blobs(mask), _blobs(truth)
-        matched = np.zeros(len(areas), bool)
-        within = np.nextafter(MATCH_DISTANCE, 0)
-        for near in spatial.KDTree(centres).query_ball_point(ships, within):
-            if free := [index for index in near if not matched[index]]:
-                matched[min(free)] = True
-        counts = (
-            matched.sum(),
-            areas[~matched].sum(),
-            mask.size,
-            (mask & truth).sum(),
-            (mask | truth).sum(),
-        )
-        return cls(len(ships), *map(int, counts))
+    images: int = 0
+    image_ious: float = 0.0
 
     def __add__(self, other: "Accuracy") -> "Accuracy":
         return Accuracy(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
-    def __str__(self) -> str:
-        found = f"Pd {self.found / max(1, self.ships):.1%} ({self.found}/{self.ships})"
-        false = f"Fa {1e6 * self.false_pixels / self.pixels:.0f}e-6"
-        return f"{found}, {false}, IoU {self.intersection / max(1, self.union):.3f}"
+    def as_record(self) -> dict[str, Any]:
+        return {
+            "pd": self.found / max(1, self.ships),
+            "fa": self.false_pixels / max(1, self.pixels),
+            "iou": self.intersection / max(1, self.union),
+            "niou": self.image_ious / max(1, self.images),
+            "f1": 2 * self.intersection / max(1, self.intersection + self.union),
+            **asdict(self),
+        }
+
+
+class Truth:
+    def __init__(self, mask: np.ndarray) -> None:
+        self._mask, (self._centres, _) = mask, _blobs(mask)
+
+    def score(self, found: np.ndarray) -> Accuracy:
+        """Each ship in turn takes the first free detection whose centroid is within 3 pixels."""
+        centres, areas = _blobs(found)
+        matched, within = np.zeros(len(areas), bool), np.nextafter(MATCH_DISTANCE, 0)
+        for near in spatial.KDTree(centres).query_ball_point(self._centres, within):
+            if free := [index for index in near if not matched[index]]:
+                matched[min(free)] = True
+        both, either = int((found & self._mask).sum()), int((found | self._mask).sum())
+        return Accuracy(
+            ships=len(self._centres),
+            found=int(matched.sum()),
+            false_pixels=int(areas[~matched].sum()),
+            pixels=found.size,
+            intersection=both,
+            union=either,
+            images=1,
+            image_ious=both / max(1, either),
+        )
+
+
+def top_hat(grey: np.ndarray) -> tuple[np.ndarray, float]:
+    """The response as a share of its peak, and the paper's adaptive threshold for it."""
+    response = ndimage.white_tophat(grey, TOP_HAT_SIDE)
+    response /= response.max() or 1
+    return response, max(0.7, float(0.5 * response.std() + response.mean()))
 
 
 def _blobs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from shipdet_engine.archive.outputs import check_folder
 from shipdet_engine.cli.options import (
     add_engine_options,
     add_pixel_options,
+    check_output_file,
     printable,
+    table,
 )
-from shipdet_engine.errors import OutputError, SettingsError
+from shipdet_engine.errors import SettingsError
 from shipdet_engine.settings import Settings
 from shipdet_engine.storage import write_atomically
 
@@ -45,9 +46,7 @@ def run(options: argparse.Namespace) -> int:
     if not 0 < options.size <= LARGEST_SIZE or options.sample < 0:
         raise SettingsError(f"--size must be 1 to {LARGEST_SIZE}, and --sample 0 or more")
     if options.json:
-        if options.json.is_dir():
-            raise OutputError(f"{options.json}: is a folder")
-        check_folder(options.json.parent)
+        check_output_file(options.json)
     names = "scene", "size", "engine", "model", "precision", "batch", "sample"
     bench = Bench(
         settings=Settings(options.band, options.range, options.threshold, options.overlap),
@@ -80,7 +79,7 @@ def as_text(report: dict[str, Any]) -> str:
     ]
     parts = [
         printable(f"{report['scene']}: {size}; {rows[0]['runtime']}"),
-        _table([heading, *(_cells(row, rows[0]["seconds"]) for row in rows)]),
+        table([heading, *(_cells(row, rows[0]["seconds"]) for row in rows)]),
         f"No peers: {report['no_peers']}."
         if report["no_peers"]
         else "A peer's scene is its median time a tile, times the tiles, plus dense labelling.",
@@ -95,7 +94,7 @@ def as_text(report: dict[str, Any]) -> str:
             for row in rows
             if "stages" in row
         ),
-        _table(
+        table(
             [["labelling", "ms", "blobs"]]
             + [
                 [name, f"{each['seconds'] * 1e3:.1f}", str(each["blobs"])]
@@ -136,17 +135,4 @@ def _stages(row: dict[str, Any], labelling_seconds: float) -> str:
         notes.append(f"GPU memory in use: {row['gpu_memory_mb']:.0f} MB.")
     if row["joules"]:
         notes.append(f"Energy: {row['joules']:.3g} J a scene.")
-    return _table(lines) + "\n" + " ".join(notes)
-
-
-def _table(lines: list[list[str]]) -> str:
-    columns = list(zip(*lines, strict=True))
-    widths = [max(map(len, column)) for column in columns]
-    is_text = [any(cell[:1].isalpha() for cell in column[1:]) for column in columns]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if text else cell.rjust(width)
-            for cell, width, text in zip(line, widths, is_text, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    return table(lines) + "\n" + " ".join(notes)

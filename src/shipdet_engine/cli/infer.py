@@ -20,6 +20,7 @@ from shipdet_engine.cli.options import (
     add_pixel_options,
     complain,
     counted,
+    engine_options,
     printable,
 )
 from shipdet_engine.detector import Detector
@@ -113,7 +114,7 @@ def summary(outcome: Outcome, folder: Path) -> str:
 def _outcomes(
     options: argparse.Namespace, request: Request, scenes: list[Path]
 ) -> Generator[Outcome, None, None]:
-    engine = {name: getattr(options, name) for name in ("engine", "backend", "precision", "batch")}
+    engine = engine_options(options)
     if options.scheduler:
         yield from run_on_cluster(options.scheduler, engine, request, scenes)
         return

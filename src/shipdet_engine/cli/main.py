@@ -7,11 +7,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from shipdet_engine.cli import bench, build, demo, doctor, infer
+from shipdet_engine.cli import eval as evaluate
 from shipdet_engine.cli.options import complain
 from shipdet_engine.errors import ShipdetError
 from shipdet_engine.version import __version__
 
-COMMANDS = {"demo": demo, "infer": infer, "build": build, "bench": bench, "doctor": doctor}
+COMMANDS = {
+    "demo": demo,
+    "infer": infer,
+    "build": build,
+    "bench": bench,
+    "eval": evaluate,
+    "doctor": doctor,
+}
 INTERRUPTED = 130
 
 

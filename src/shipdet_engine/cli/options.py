@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from shipdet_engine.archive.outputs import check_folder
 from shipdet_engine.engine.backends import NAMES
 from shipdet_engine.engine.folder import FASTEST_FIRST
 from shipdet_engine.engine.grid import OVERLAP
+from shipdet_engine.errors import OutputError
 
 
 def complain(message: str) -> None:
@@ -54,3 +56,27 @@ def add_pixel_options(parser: argparse.ArgumentParser, overlap: bool = True) -> 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def engine_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("engine", "backend", "precision", "batch")}
+
+
+def check_output_file(path: Path) -> None:
+    """Before the work, not after it."""
+    if path.is_dir():
+        raise OutputError(f"{path}: is a folder")
+    check_folder(path.parent)
+
+
+def table(lines: list[list[str]]) -> str:
+    columns = list(zip(*lines, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    is_text = [any(cell[:1].isalpha() for cell in column[1:]) for column in columns]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if text else cell.rjust(width)
+            for cell, width, text in zip(line, widths, is_text, strict=True)
+        ).rstrip()
+        for line in lines
+    )

@@ -1,0 +1,91 @@
+"""Score an engine on labelled scenes or patches, beside the top-hat baseline."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from shipdet_engine.cli.options import (
+    add_engine_options,
+    add_pixel_options,
+    check_output_file,
+    complain,
+    counted,
+    engine_options,
+    table,
+)
+from shipdet_engine.detector import Detector
+from shipdet_engine.errors import SceneError, ShipdetError
+from shipdet_engine.settings import Settings
+from shipdet_engine.storage import write_atomically
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        type=Path,
+        nargs="+",
+        metavar="DATA",
+        help="a folder with images/ and masks/, or scenes with their masks beside them",
+    )
+    parser.add_argument(
+        "--split", metavar="NAME", help="the list idx*/NAME.txt (default: test, if any)"
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="write the curves and each image's scores"
+    )
+    parser.add_argument("--roc", type=Path, metavar="FILE", help="draw the ROC curves, as a PNG")
+    parser.add_argument(
+        "--gate", action="store_true", help="also run fp32, and judge agreement with it"
+    )
+    add_engine_options(parser)
+    add_pixel_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    try:
+        from tqdm import tqdm
+
+        from shipdet_engine.evaluation import Evaluation
+        from shipdet_engine.labelled import find_pairs
+
+        if options.roc:
+            from shipdet_engine.bench.roc import roc_picture
+    except ImportError as error:
+        raise ShipdetError(f"eval needs the build extra: {error}") from None
+
+    settings = Settings(options.band, options.range, options.threshold, options.overlap)
+    pairs = find_pairs(options.data, options.split)
+    for path in filter(None, (options.json, options.roc)):
+        check_output_file(path)
+    detector, reference = Detector(**engine_options(options)), None
+    if options.gate and detector.graph.precision != "fp32":
+        reference = Detector(options.engine, options.backend, "fp32", options.batch)
+
+    evaluation = Evaluation(detector, settings, reference)
+    for pair in tqdm(pairs, unit="image", leave=False, disable=None):
+        if cause := evaluation.add(pair):
+            complain(cause)
+    record = evaluation.as_record()
+    if not record["images"]:
+        raise SceneError(f"{options.data[0]}: holds no image with a mask that fits it")
+    print(as_text(record))
+    if options.json:
+        write_atomically(options.json, json.dumps(record, indent=2).encode() + b"\n")
+    if options.roc:
+        write_atomically(options.roc, roc_picture(record["roc"]))
+    return 0
+
+
+def as_text(record: dict[str, Any]) -> str:
+    lines = [["", "found", "Pd", "Fa 1e-6", "IoU", "nIoU", "F1"]]
+    for name, score in record["scores"].items():
+        detections = (
+            f"{score['found']}/{score['ships']}",
+            f"{score['pd']:.1%}",
+            f"{score['fa'] * 1e6:.1f}",
+        )
+        lines.append([name, *detections, *(f"{score[key]:.3f}" for key in ("iou", "niou", "f1"))])
+    heading = f"{counted(len(record['images']), 'image')}, at threshold {record['threshold']}"
+    gate = f"\ngate {record['gate']['summary']}" if record["gate"] else ""
+    return f"{heading}\n{table(lines)}{gate}"

@@ -1,0 +1,89 @@
+"""Scenes and patches with their ship masks, in the layouts that data sets come in."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from shipdet_engine.archive.listing import list_scenes
+from shipdet_engine.errors import SceneError
+from shipdet_engine.scene import open_scene
+
+NOT_SCENES = ("mask", "instances")
+
+
+@dataclass(frozen=True)
+class Pair:
+    image: Path
+    mask: Path
+    is_patch: bool = False
+
+    def scene(self, band: int | str | None) -> Path | np.ndarray:
+        """What to detect on. Patch sets hold grey pictures that were saved in colour."""
+        return _as_grey(self.image) if self.is_patch and band is None else self.image
+
+    def truth(self) -> np.ndarray:
+        with closing(open_scene(_as_grey(self.mask))) as mask:
+            return mask.source.read(0, mask.source.shape[0]).pixels > 0
+
+
+def find_pairs(paths: Iterable[Path], split: str | None = None) -> list[Pair]:
+    pairs = []
+    for path in paths:
+        if (path / "images").is_dir() and (path / "masks").is_dir():
+            pairs += _patches(path, split)
+        elif split:
+            raise SceneError(f"{path}: only a folder with images/ and masks/ has splits")
+        else:
+            pairs += _whole_scenes(path)
+    return pairs
+
+
+def _rasters_in(path: Path) -> list[Path]:
+    files, faults = list_scenes([path])
+    if faults:
+        raise faults[0]
+    return files
+
+
+def _patches(folder: Path, split: str | None) -> list[Pair]:
+    images = {path.stem: path for path in _rasters_in(folder / "images")}
+    masks = {path.stem.removesuffix("_pixels0"): path for path in _rasters_in(folder / "masks")}
+    lists = {path.stem: path for path in sorted(folder.glob("idx*/*.txt"))}
+    if split and split not in lists:
+        raise SceneError(f"{folder}: has no split {split}; it has {', '.join(lists) or 'none'}")
+    listed = lists.get(split or "test")
+    names = listed.read_text(encoding="utf-8-sig").split() if listed else list(images)
+    for name in names:
+        if name not in images or name not in masks:
+            raise SceneError(f"{folder}: {name} has no {'mask' if name in images else 'image'}")
+    return [Pair(images[name], masks[name], is_patch=True) for name in names]
+
+
+def _whole_scenes(path: Path) -> list[Pair]:
+    pairs = []
+    for scene in _rasters_in(path):
+        if scene != path and (scene.stem in NOT_SCENES or scene.stem.endswith(".truth")):
+            continue
+        if not scene.is_file():
+            raise SceneError(f"{scene}: no such file")
+        names = [
+            f"{stem}.{kind}" for stem in (f"{scene.stem}.truth", "mask") for kind in ("tif", "png")
+        ]
+        mask = next((each for each in map(scene.with_name, names) if each.exists()), None)
+        if mask is None:
+            raise SceneError(f"{scene}: has no mask beside it: none of {', '.join(names)}")
+        pairs.append(Pair(scene, mask))
+    return pairs
+
+
+def _as_grey(path: Path) -> Path | np.ndarray:
+    """A colour picture as its luminance. Anything else is left to the raster reader."""
+    try:
+        with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
+            return np.asarray(image.convert("L")) if image.mode in ("RGB", "RGBA", "P") else path
+    except (OSError, Image.DecompressionBombError):
+        return path
