@@ -12,7 +12,7 @@ import numpy as np
 from shipdet_engine.bundled import WEIGHTS, bundled_parts
 from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.folder import FASTEST_FIRST, MANIFEST, Engine
-from shipdet_engine.engine.network import NetworkLoader, choose_graph, lanes_for
+from shipdet_engine.engine.loader import NetworkLoader, choose_graph, lanes_for
 from shipdet_engine.errors import BackendError, EngineError, ModelError, OutputError, SettingsError
 from shipdet_engine.recipe import Recipe, write_engine
 from shipdet_engine.settings import Settings

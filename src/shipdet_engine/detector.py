@@ -13,8 +13,8 @@ import numpy as np
 from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.folder import Engine
+from shipdet_engine.engine.loader import NetworkLoader, choose_graph, lanes_for
 from shipdet_engine.engine.logit_rows import LogitSink
-from shipdet_engine.engine.network import NetworkLoader, choose_graph, lanes_for
 from shipdet_engine.engine.pipeline import Pipeline, Progress, logit_of
 from shipdet_engine.errors import SceneError, SettingsError
 from shipdet_engine.job import Job

@@ -14,7 +14,7 @@ from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.engine.backends import NAMES, open_backend
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.engine.folder import Engine
-from shipdet_engine.engine.network import NetworkLoader, lanes_for, precisions_for
+from shipdet_engine.engine.loader import NetworkLoader, lanes_for, precisions_for
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.cuda import Gpu, why_no_gpu
 from shipdet_engine.kernels.device import Host, core_count

@@ -14,7 +14,7 @@ import pytest
 import toy
 from rasters import infer, table, vrt, write
 
-from shipdet_engine.engine.network import NetworkLoader
+from shipdet_engine.engine.loader import NetworkLoader
 
 
 def names(folder):

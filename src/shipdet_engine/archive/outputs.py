@@ -89,13 +89,9 @@ class Outputs:
         claim, owner, record = self._claim_folder(stem), self._owner(stem), self._record(stem)
         if owner not in (None, self._scene):
             return False
-        ours = (
-            KINDS
-            if (claim / "publishing").exists()
-            else (*record["outputs"], RECORD)
-            if record
-            else ()
-        )
+        ours = [*record["outputs"], RECORD] if record else []
+        if (claim / "publishing").exists():
+            ours = list(KINDS)
         if any(self.path(kind, stem).exists() for kind in (*kinds, RECORD) if kind not in ours):
             return False
         with scratch_beside(claim) as scratch:

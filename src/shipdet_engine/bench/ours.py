@@ -13,8 +13,9 @@ from shipdet_engine.detector import Detector
 from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.grid import Grid
+from shipdet_engine.engine.loader import precisions_for
 from shipdet_engine.engine.logit_rows import LogitSink
-from shipdet_engine.engine.network import Network, precisions_for, with_batch
+from shipdet_engine.engine.network import Network, with_batch
 from shipdet_engine.job import Job
 from shipdet_engine.kernels.tiles import Scaling, Strip, gather_tile
 from shipdet_engine.scene import open_scene

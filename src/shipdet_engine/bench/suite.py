@@ -19,6 +19,7 @@ import numpy as np
 from shipdet_engine.bench import ours, peers
 from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.bench.labellers import time_labellers
+from shipdet_engine.bench.runners import CHECKPOINT, TILES
 from shipdet_engine.bench.sampling import agreement_over, plain_tiles, sample_places
 from shipdet_engine.bundled import WEIGHTS, bundled_engine
 from shipdet_engine.engine.folder import Engine
@@ -128,8 +129,8 @@ class _Run:
         tiles = plain_tiles(
             self.path, self.bench.settings, self.engine, Scaling(**first["scaling"]), places
         )
-        np.save(self.folder / peers.TILES, tiles)
-        (self.folder / peers.CHECKPOINT).symlink_to(model.resolve())
+        np.save(self.folder / TILES, tiles)
+        (self.folder / CHECKPOINT).symlink_to(model.resolve())
         owned = [[logits[r.owned, c.owned] for r, c in places] for logits in self._logits]
 
         with_int8 = any(row["precision"] == "int8" for row in self.rows)

@@ -11,7 +11,8 @@ import onnx
 from shipdet_engine.calib.agreement import Agreement
 from shipdet_engine.calib.samples import Run, Sample, compare, emulated
 from shipdet_engine.engine.backends.interface import Backend
-from shipdet_engine.engine.network import WORTHWHILE_GAIN, Network, seconds_per_tile, with_batch
+from shipdet_engine.engine.loader import WORTHWHILE_GAIN
+from shipdet_engine.engine.network import Network, seconds_per_tile, with_batch
 from shipdet_engine.errors import CalibrationError
 from shipdet_engine.export.graph import part_of
 from shipdet_engine.export.quantise import Form, Range, quantisable, quantise

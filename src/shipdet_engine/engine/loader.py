@@ -1,0 +1,132 @@
+"""Turns an engine's graph into a running network: compiled, checked, sized to fit, and cached."""
+
+from dataclasses import replace
+
+from shipdet_engine.engine.answer import Answer
+from shipdet_engine.engine.backends.interface import (
+    Backend,
+    OutOfMemoryError,
+    StalePlanError,
+)
+from shipdet_engine.engine.folder import FASTEST_FIRST, Engine, Graph
+from shipdet_engine.engine.network import Network, seconds_per_tile, with_batch
+from shipdet_engine.engine.plans import Plan, PlanSlot
+from shipdet_engine.errors import BackendError
+from shipdet_engine.kernels.device import Device, core_count
+
+GPU_BATCHES = (1, 2, 4, 8)
+WORTHWHILE_GAIN = 1.03
+ROOM_FOR_SCENES = 512 << 20
+ROOMIER = 1.5  # with this much more memory free, a plan that memory limited is chosen again
+FEWEST_TILES_FOR_TWO_LANES = 12
+
+
+def precisions_for(engine: Engine, backend: Backend) -> list[str]:
+    """Those worth running, fastest first. A CPU only emulates FP16."""
+    present = {
+        graph.precision for graph in engine.manifest.graphs if backend.name in graph.backends
+    }
+    return [
+        each
+        for each in FASTEST_FIRST
+        if each in present and (backend.device.is_gpu or each != "fp16")
+    ]
+
+
+def choose_graph(engine: Engine, backend: Backend, precision: str | None) -> Graph:
+    return engine.dense_graph(
+        backend.name, precision or next(iter(precisions_for(engine, backend)), "fp32")
+    )
+
+
+def lanes_for(device: Device, tiles: int) -> int:
+    """Two tiles at once keep a processor fuller than one, if there are enough to share out."""
+    return 2 if device.is_gpu or (core_count() > 1 and tiles >= FEWEST_TILES_FOR_TWO_LANES) else 1
+
+
+class NetworkLoader:
+    def __init__(self, engine: Engine, backend: Backend, graph: Graph) -> None:
+        self.engine, self.backend, self.graph = engine, backend, graph
+
+    def load(self, lanes: int, batch: int | None = None) -> Network:
+        """With no `batch`, a GPU's is chosen by measurement on first use, and a CPU's is 1."""
+        slot = PlanSlot(self.graph.sha256, self.backend.identity, lanes, batch)
+        device, crowded = self.backend.device, False
+        free, cached = device.free_memory(), slot.read()
+        if cached and free <= ROOMIER * (cached.limited_at or free):
+            try:
+                # On a GPU the check costs milliseconds, and doubles as the warm-up.
+                return self._start(cached, check=device.is_gpu)
+            except StalePlanError:
+                pass
+            except (OutOfMemoryError, MemoryError):
+                crowded = True
+        batches = (batch,) if batch else GPU_BATCHES if device.is_gpu else (1,)
+        plan, network = self._first_that_fits(batches[0], lanes)
+        limited = (plan.batch, plan.lanes) != (batches[0], lanes)
+        if not limited and len(batches) > 1:
+            seconds = seconds_per_tile(network)
+            del network  # its memory is needed for the next size
+            plan, limited = self._fastest(plan, seconds, batches[1:])
+            network = self._start(plan)
+        # A plan that fitted before will fit again once the other programs have gone.
+        if not crowded:
+            slot.write(replace(plan, limited_at=free if limited else None))
+        return network
+
+    def check(self, network: Network) -> float:
+        """The error against the recorded answer; raises if it is too large."""
+        answer = Answer.from_bytes(self.engine.read(self.engine.manifest.answer))
+        error = max(answer.error(logits) for logits in network.logits(answer.grey))
+        if error > (limit := self.graph.tolerance):
+            advice = "another --backend" if self.graph.precision == "fp32" else "--precision fp32"
+            raise BackendError(
+                f"{self.engine.folder / self.graph.file}: {self.backend.identity} does not give the"
+                f" recorded answer (error {error:.2g}, limit {limit:g}); try {advice}"
+            )
+        return error
+
+    def _first_that_fits(self, batch: int, lanes: int) -> tuple[Plan, Network]:
+        while True:
+            try:
+                plan = self._compile(batch, lanes)
+                return plan, self._start(plan)
+            except (OutOfMemoryError, MemoryError) as error:
+                if batch == lanes == 1:
+                    cause = f"not even one tile fits on {self.backend.identity}: {error}"
+                    raise BackendError(f"{self.engine.folder}: {cause}") from None
+            batch, lanes = (batch // 2, lanes) if batch > 1 else (1, lanes - 1)
+
+    def _fastest(
+        self, best: Plan, best_seconds: float, batches: tuple[int, ...]
+    ) -> tuple[Plan, bool]:
+        """The best plan, and whether memory ended the search."""
+        for batch in batches:
+            try:
+                plan = self._compile(batch, best.lanes)
+                seconds = self._trial(plan)
+            except (BackendError, MemoryError) as error:
+                return best, isinstance(error, (OutOfMemoryError, MemoryError))
+            if seconds * WORTHWHILE_GAIN > best_seconds:
+                break
+            best, best_seconds = plan, seconds
+        return best, False
+
+    def _trial(self, plan: Plan) -> float:
+        network = self._start(plan)
+        if network.device.free_memory() < ROOM_FOR_SCENES:
+            raise OutOfMemoryError("it would leave no room for a scene's strips")
+        return seconds_per_tile(network)
+
+    def _compile(self, batch: int, lanes: int) -> Plan:
+        model = with_batch(self.engine.read(self.graph), batch)
+        return Plan(self.backend.compile(model, lanes), batch, lanes)
+
+    def _start(self, plan: Plan, check: bool = True) -> Network:
+        manifest = self.engine.manifest
+        shape = plan.batch, 1, manifest.tile, manifest.tile
+        lanes = self.backend.load(plan.data, shape, plan.lanes)
+        network = Network(self.backend.device, lanes, manifest.input)
+        if check:
+            self.check(network)
+        return network
