@@ -37,7 +37,8 @@ VALIDATION_PORTS = ("cartagena", "gdynia")
 CLOUD_CHIPS = ("cumulus_landsat5_*.tif", "cumulus_sentinel2_*.tif", "l8_cloud_over_land_*.tif")
 COAST_CHIPS = ("s2_accra_*.tif", "s2_limassol_*.tif")
 PIXEL_SIZE_M = 8.5  # the middle of the training ports' range on the ground
-THRESHOLD = 0.5
+# Crops are far richer in ships than scenes are. This was chosen on the validation ports.
+PRIOR_SHIFT = -1.4
 SEED = 0
 
 
@@ -70,9 +71,7 @@ def sampler_of(ports: Path, backgrounds: Path) -> CropSampler:
 
 def record_checks(ports: Path) -> None:
     scenes = [band for port in VALIDATION_PORTS for band in sorted((ports / port).glob("B*.tif"))]
-    recipe, _, answer = examine(
-        bundled.WEIGHTS, "fp16", scenes, Settings(threshold=THRESHOLD), PIXEL_SIZE_M
-    )
+    recipe, _, answer = examine(bundled.WEIGHTS, "fp16", scenes, Settings(), PIXEL_SIZE_M)
     for graph in recipe.graphs.values():
         graph["gate"]["on"] = "the validation ports"
     write_atomically(bundled.ANSWER, answer)
@@ -83,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Train the bundled model.")
     parser.add_argument("ports", type=Path, metavar="SEN2SHIPS")
     parser.add_argument("backgrounds", type=Path, metavar="BACKGROUNDS")
-    parser.add_argument("--minutes", type=float, default=97, help="0 only repeats the checks")
+    parser.add_argument("--minutes", type=float, default=105, help="0 only repeats the checks")
     options = parser.parse_args()
 
     if options.minutes:
@@ -95,6 +94,8 @@ def main() -> None:
         steps = tqdm(train(network, sampler, 60 * options.minutes), unit="step")
         for loss in steps:
             steps.set_postfix(loss=f"{loss:.2f}", refresh=False)
+        assert network.final.bias is not None
+        network.final.bias.data += PRIOR_SHIFT
         write_atomically(bundled.WEIGHTS, as_half_safetensors(network))
     record_checks(options.ports)
 
