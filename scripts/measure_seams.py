@@ -3,7 +3,7 @@
     python scripts/measure_seams.py SCENE...
 
 The same ground runs twice: in the middle of a tile, and moved so that a tile's edge cuts through
-it. Moves are multiples of 16, the network's own stride, so that only the edge differs.
+it. Moves are multiples of 16, the network's own stride, so that pooling is the same.
 """
 
 import sys
