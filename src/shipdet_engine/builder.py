@@ -86,7 +86,9 @@ def _from_build_extra(module: str, subject: Path) -> ModuleType:
     try:
         return import_module(f"shipdet_engine.{module}")
     except ImportError as error:
-        raise ModelError(f"{subject}: its {module} needs the build extra: {error}") from None
+        raise ModelError(
+            f'{subject}: needs the build extra, pip install ".[build]" ({error})'
+        ) from None
 
 
 def _compile_here(engine: Engine, model: str | Path) -> None:

@@ -174,10 +174,8 @@ def test_a_full_disk_keeps_the_earlier_results(toy_engine, tmp_path, extra, room
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
-    assert result.returncode == 1
-    assert result.stderr.splitlines()[-1].startswith(
-        f"shipdet-engine: {out}: cannot write the results of"
-    )
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert result.stderr.startswith(f"shipdet-engine: {out}: cannot write the results of")
     assert {path: path.read_bytes() for path in out.iterdir()} == before
 
 

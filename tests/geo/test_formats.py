@@ -134,7 +134,7 @@ def test_every_kind_of_validity(detector, tmp_path, way):
 
 def test_bands_are_chosen_by_number_or_name(detector, tmp_path):
     stack = np.stack([GREY, GREY, GREY])
-    stack[2, -1, -1] = 255  # the only difference, and in no sampled row of a larger scene
+    stack[2, -1, -1] = 255  # the only difference
     path = write(tmp_path / "a.tif", stack, edit=lambda file: file.set_band_description(3, "B08"))
     for band in (3, "3", "b08"):
         toy.assert_ships_are(detector.detect(path, band=band).ships, stack[2] > 128)

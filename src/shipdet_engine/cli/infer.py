@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import fields
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from shipdet_engine.cli.options import (
     counted,
     engine_options,
     printable,
+    without_native_stderr,
 )
 from shipdet_engine.detector import Detector
 from shipdet_engine.settings import Settings
@@ -78,7 +79,8 @@ def run(options: argparse.Namespace) -> int:
     check_folder(request.folder)
 
     tally: Counter[str] = Counter()
-    with closing(_outcomes(options, request, scenes)) as outcomes:
+    quiet = without_native_stderr() if options.mask or options.logits else nullcontext()
+    with quiet, closing(_outcomes(options, request, scenes)) as outcomes:
         for outcome in outcomes:
             if outcome.error:
                 complain(outcome.error)

@@ -1,7 +1,10 @@
 """Options and messages that several commands share."""
 
 import argparse
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -80,3 +83,15 @@ def table(lines: list[list[str]]) -> str:
         ).rstrip()
         for line in lines
     )
+
+
+@contextmanager
+def without_native_stderr() -> Iterator[None]:
+    """libtiff prints a line of its own for each write that fails. Python's messages still show."""
+    with os.fdopen(os.dup(2), "w", 1, errors="backslashreplace") as ours, redirect_stderr(ours):
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(ours.fileno(), 2)

@@ -32,7 +32,7 @@ def geotiff_writer(
                 )
             _read_back(path)
     except GDAL_ERRORS as error:
-        raise OSError(f"cannot write {path.name}: {first_cause(error)}") from None
+        raise OSError(f"{path.name} failed, as on a full disk: {first_cause(error)}") from None
 
 
 def write_geotiff(path: Path, pixels: np.ndarray, profile: dict[str, Any]) -> None:
