@@ -1,25 +1,15 @@
 """The least time that each stage could take here, from its arithmetic and its memory traffic."""
 
 import math
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
 
+from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.kernels.device import Device, core_count
 
 GPU_MATRIX_SIDE, CPU_MATRIX_SIDE = 8192, 3072
-
-
-def best_seconds(work: Callable[[], object], rounds: int = 5) -> float:
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def network_cost(model: onnx.ModelProto) -> tuple[int, int]:

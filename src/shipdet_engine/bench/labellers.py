@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shipdet_engine.bench.floors import best_seconds
 from shipdet_engine.engine.grid import Grid
+from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.kernels.cuda import Gpu
 from shipdet_engine.kernels.device import Device, Host
 from shipdet_engine.kernels.labelling import Labeller

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shipdet_engine.bench.floors import best_seconds, machine_rates, stage_floors
+from shipdet_engine.bench.floors import machine_rates, stage_floors
 from shipdet_engine.bench.meters import energy, gpu_memory_mb, peak_memory_mb
 from shipdet_engine.detector import Detector
 from shipdet_engine.engine.backends import open_backend
@@ -16,6 +16,7 @@ from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loader import precisions_for
 from shipdet_engine.engine.logit_rows import LogitSink
 from shipdet_engine.engine.network import Network, with_batch
+from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.job import Job
 from shipdet_engine.kernels.tiles import Scaling, Strip, gather_tile
 from shipdet_engine.scene import open_scene

@@ -1,6 +1,5 @@
 """A graph that is loaded on a device, ready to run."""
 
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ import numpy as np
 from shipdet_engine.engine.backends.interface import (
     Lane,
 )
+from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.kernels.device import Device
 from shipdet_engine.kernels.tiles import Normalisation
 
@@ -48,12 +48,12 @@ def with_batch(graph: bytes, batch: int) -> "ModelProto":
 
 
 def seconds_per_tile(network: Network) -> float:
-    lane, times = network.lanes[0], []
+    lane = network.lanes[0]
     with network.device.finishing(lane.stream):
         lane.tiles.fill(0)
-    for _ in range(10 if network.device.is_gpu else 3):
-        start = time.perf_counter()
+
+    def run() -> None:
         with network.device.finishing(lane.stream):
             lane.run()
-        times.append(time.perf_counter() - start)
-    return min(times) / network.batch
+
+    return best_seconds(run, 10 if network.device.is_gpu else 3) / network.batch
