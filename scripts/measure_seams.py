@@ -15,9 +15,9 @@ import numpy as np
 from scipy import ndimage
 
 from shipdet_engine import Detector
-from shipdet_engine.calib.agreement import CONFIDENT_MARGIN
 from shipdet_engine.calib.tiles import grey_tiles
 from shipdet_engine.engine.pipeline import logit_of
+from shipdet_engine.engine.screen.audit import CONFIDENT_MARGIN
 from shipdet_engine.scene import open_scene
 
 DISTANCES = (0, 2, 5, 9, 13, 21, 32, 63, 128)

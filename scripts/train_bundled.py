@@ -1,103 +1,83 @@
-"""Train the bundled model, and write its weights, recorded answer and recipe into the package.
+"""Train the bundled model, calibrate and screen it, and write all of it into the package.
 
-    python scripts/train_bundled.py SEN2SHIPS BACKGROUNDS
+    python scripts/train_bundled.py SEN2SHIPS BACKGROUNDS WORK
 
-docs/model.md says where the two folders come from.
+Training resumes from the folder WORK. docs/model.md says where the other two come from.
 """
 
 import argparse
-import json
-from contextlib import closing
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import sen2ships
 import torch
-from PIL import Image
 from tqdm import tqdm
 
 from shipdet_engine import bundled
-from shipdet_engine.engine.scaling import choose_scaling, grey_levels
+from shipdet_engine.calibration import Calibration
 from shipdet_engine.examination import examine
-from shipdet_engine.kernels.device import Host
-from shipdet_engine.models.checkpoint import as_half_safetensors
-from shipdet_engine.models.mtunet import Layout, MTUNet
-from shipdet_engine.scene import open_scene
+from shipdet_engine.models.checkpoint import as_safetensors, load_network
+from shipdet_engine.models.onnx_options import OnnxOptions
 from shipdet_engine.settings import Settings
 from shipdet_engine.storage import write_atomically
-from shipdet_engine.train.crops import CropSampler
-from shipdet_engine.train.loop import initialise, train
-from shipdet_engine.train.scenes import TrainingScene
+from shipdet_engine.train.augment import lay_cloud
+from shipdet_engine.train.folder import BEST
+from shipdet_engine.train.plan import Plan
+from shipdet_engine.training import Training, read_cloud
 
-TRAINING_PORTS = (
-    *("algiers", "athens", "busan", "casablanca", "klang"),
-    *("los_angeles", "qingdao", "san_francisco", "santos"),
-)
-VALIDATION_PORTS = ("cartagena", "gdynia")
-CLOUD_CHIPS = ("cumulus_landsat5_*.tif", "cumulus_sentinel2_*.tif", "l8_cloud_over_land_*.tif")
-COAST_CHIPS = ("s2_accra_*.tif", "s2_limassol_*.tif")
 PIXEL_SIZE_M = 8.5  # the middle of the training ports' range on the ground
-# Crops are far richer in ships than scenes are. This was chosen on the validation ports.
-PRIOR_SHIFT = -1.4
-SEED = 0
+SCOUT_STEPS = 7000
 
 
-def read(path: Path, scaled: bool = True) -> np.ndarray:
-    with closing(open_scene(path)) as scene:
-        strip = scene.source.read(0, scene.source.shape[0])
-        if scaled:
-            return grey_levels(Host(), strip, choose_scaling(scene.source, Host()))
-        return strip.pixels.astype(np.float32)
-
-
-def sampler_of(ports: Path, backgrounds: Path) -> CropSampler:
-    scenes, clouds = [], []
-    for port in TRAINING_PORTS:
-        ships = np.array(Image.open(ports / port / "mask.png")) > 0
-        scenes += [
-            TrainingScene(read(band), ships) for band in sorted((ports / port).glob("B*.tif"))
-        ]
-    for pattern in CLOUD_CHIPS + COAST_CHIPS:
-        for path in sorted(backgrounds.glob(pattern)):
-            grey = read(path, scaled=pattern in COAST_CHIPS)
-            if pattern in CLOUD_CHIPS:
-                clear, thick = np.percentile(grey, [65, 99.5]).tolist()
-                clouds.append(((grey - clear) / (thick - clear)).clip(0, 1))
-                # With no sea in the chip, the usual stretch would make its land as dark as one.
-                grey = (grey / thick * 220).clip(0, 255)
-            scenes.append(TrainingScene(grey, np.zeros(grey.shape, bool)))
-    return CropSampler(scenes, clouds, SEED)
-
-
-def record_checks(ports: Path) -> None:
-    scenes = [band for port in VALIDATION_PORTS for band in sorted((ports / port).glob("B*.tif"))]
-    recipe, _, answer = examine(bundled.WEIGHTS, "fp16", scenes, Settings(), PIXEL_SIZE_M)
-    for graph in recipe.graphs.values():
-        graph["gate"]["on"] = "the validation ports"
-    write_atomically(bundled.ANSWER, answer)
-    write_atomically(bundled.RECIPE, json.dumps(asdict(recipe), indent=2).encode() + b"\n")
+def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
+    """Each picture as 8-bit land, and laid over a sea, so that the scout has seen both."""
+    rng, paths = np.random.default_rng(0), []
+    for path in clouds:
+        cloud, sea = read_cloud(path, None), rng.normal(16, 0.7, (1024, 1024))
+        lay_cloud(sea, np.zeros(sea.shape, np.uint8), cloud, rng)
+        for kind, grey in (("land", cloud.grey[:1024, :1024]), ("sea", sea)):
+            paths.append(work / f"{path.stem}.{kind}.npy")
+            np.save(paths[-1], grey.clip(0, 255).round().astype(np.uint8))
+    return paths
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train the bundled model.")
-    parser.add_argument("ports", type=Path, metavar="SEN2SHIPS")
-    parser.add_argument("backgrounds", type=Path, metavar="BACKGROUNDS")
-    parser.add_argument("--minutes", type=float, default=105, help="0 only repeats the checks")
+    for name in ("SEN2SHIPS", "BACKGROUNDS", "WORK"):
+        parser.add_argument(name.lower(), type=Path, metavar=name)
+    parser.add_argument("--start", metavar="MODEL", help="default: from scratch")
+    parser.add_argument("--steps", type=int)
     options = parser.parse_args()
+    ports, work = options.sen2ships, options.work
+    clouds = sen2ships.chips(options.backgrounds, sen2ships.CLOUDS)
 
-    if options.minutes:
-        torch.manual_seed(SEED)
-        torch.set_flush_denormal(True)
-        network = MTUNet(Layout())
-        initialise(network)
-        sampler = sampler_of(options.ports, options.backgrounds)
-        steps = tqdm(train(network, sampler, 60 * options.minutes), unit="step")
-        for loss in steps:
-            steps.set_postfix(loss=f"{loss:.2f}", refresh=False)
-        assert network.final.bias is not None
-        network.final.bias.data += PRIOR_SHIFT
-        write_atomically(bundled.WEIGHTS, as_half_safetensors(network))
-    record_checks(options.ports)
+    torch.set_flush_denormal(True)
+    plan = Plan(
+        [ports / name for name in sen2ships.TRAINING],
+        [ports / name for name in sen2ships.VALIDATION],
+        sen2ships.chips(options.backgrounds, sen2ships.COASTS),
+        clouds,
+        start=options.start,
+        steps=options.steps,
+        checks=1,
+    )
+    training = Training(plan, work, print)
+    for _ in tqdm(
+        training, total=training.steps, initial=training.trainer.steps_done, disable=None
+    ):
+        pass
+    write_atomically(bundled.WEIGHTS, as_safetensors(load_network(work / BEST), torch.float16))
+
+    held_out = sen2ships.bands(ports, sen2ships.VALIDATION)
+    recipe, blueprint = examine(bundled.WEIGHTS, OnnxOptions(), "fp16", held_out, Settings())
+    for graph in recipe.graphs.values():
+        graph["gate"]["on"] = "the validation ports"
+    scenes = sen2ships.bands(ports, sen2ships.TRAINING) + cloud_scenes(clouds, work)
+    calibration = Calibration(recipe, blueprint, scenes, held_out, Settings(), print)
+    calibration.add_int8()
+    calibration.add_screen(SCOUT_STEPS)
+    bundled.save_recipe(replace(calibration.recipe, pixel_size_m=PIXEL_SIZE_M))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,20 @@
 """An engine whose answer is known beforehand: a ship pixel is one brighter than grey 128."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
 
-from shipdet_engine.engine.answer import TOLERANCES, Answer
-from shipdet_engine.engine.folder import MANIFEST, Graph, Manifest, StoredFile, store
+from shipdet_engine.engine.answer import Answer, answer_key, cell_peaks
+from shipdet_engine.export.blueprint import Blueprint
 from shipdet_engine.export.graph import GraphWriter
+from shipdet_engine.export.scout import LAYERS, export_scout
+from shipdet_engine.export.windows import WindowWriter
 from shipdet_engine.kernels.tiles import Normalisation
-from shipdet_engine.recipe import BACKENDS
+from shipdet_engine.recipe import Recipe
+from shipdet_engine.recipe import write_engine as write_recipe
 
+NORM = {"mean": 40, "deviation": 32}
 EIGHT_WAYS = np.ones((3, 3))
 
 
@@ -16,32 +22,90 @@ def logits_of(grey):
     return ((np.asarray(grey, np.float64) - 128.5) / 16).astype(np.float32)
 
 
-def one_convolution(writer, gain=2.0):
+def one_convolution(writer, gain=2.0, x=None):
     with writer.part("only"):
-        return writer.node("Conv", writer.input, np.full((1, 1, 1, 1), gain), np.array([-5.53125]))
+        return writer.node(
+            "Conv", x or writer.input, np.full((1, 1, 1, 1), gain), np.array([-5.53125])
+        )
+
+
+def parts(tile=64, network=one_convolution):
+    """A recipe and its blueprint."""
+
+    def dense(half_except):
+        writer = GraphWriter(half_except)
+        return writer.finish(network(writer), tile)
+
+    def windows(means, half_except):
+        writer = WindowWriter(tile, half_except)
+        return writer.finish_windows(one_convolution(writer, x=writer.grey))
+
+    grey = np.random.default_rng(0).integers(0, 256, (tile, tile), np.uint8)
+    graphs = {
+        name: {"fp32_parts": [], "gate": {"iou": 1, "summary": "exact"}}
+        for name in ("fp32", "fp16")
+    }
+    answer = Answer.record(grey, logits_of(grey)).to_bytes()
+    recipe = Recipe({"architecture": "toy"}, tile, NORM, 10.0, 0.5, graphs, answer)
+    return recipe, Blueprint(dense, windows=windows if network is one_convolution else None)
 
 
 def write_engine(folder, tile=64, network=one_convolution):
     folder.mkdir(exist_ok=True)
+    return write_recipe(folder, *parts(tile, network)).folder
 
-    graphs = []
-    for precision, half_except in (("fp32", None), ("fp16", ())):
-        writer = GraphWriter(half_except)
-        stored = store(
-            folder, f"{precision}.onnx", writer.finish(network(writer), tile).SerializeToString()
-        )
-        graphs.append(
-            Graph(*stored, "dense", precision, BACKENDS[precision], TOLERANCES[precision])
-        )
-    grey = np.random.default_rng(0).integers(0, 256, (tile, tile), np.uint8)
-    answer = StoredFile(
-        *store(folder, "answer.npz", Answer.record(grey, logits_of(grey)).to_bytes())
+
+def scout_weights(blind_below):
+    """Marks a cell if any of its pixels passes a grey level.
+
+    It is the real scout's graph. Each layer sums the excess that the one before it passed on.
+    """
+    weights, inputs = {}, 1
+    for index, (outputs, side, stride) in enumerate(LAYERS):
+        kernel, bias = np.zeros((outputs, inputs, side, side)), np.zeros(outputs)
+        if index == 0:
+            for channel, (row, col) in enumerate(np.ndindex(4, 4)):
+                kernel[channel, 0, 1 + row, 1 + col] = 1
+            bias -= (blind_below - NORM["mean"]) / NORM["deviation"]
+        elif stride == 2:
+            kernel[0, :16, 1:, 1:] = 1
+        norm = {"weight": 1, "bias": bias, "running_mean": 0, "running_var": 1}
+        weights |= {
+            f"norms.{index}.{key}": value + np.zeros(outputs) for key, value in norm.items()
+        }
+        weights[f"convs.{index}.weight"], inputs = kernel, outputs
+    return weights | {
+        "head.weight": np.full((1, inputs, 1, 1), 100.0),
+        "head.bias": np.array([-9.0]),
+    }
+
+
+def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=120, doubt=0.0):
+    """With no `shapes`, it only skips tiles."""
+    import openvino
+
+    recipe, blueprint = parts(tile)
+    weights, answer = scout_weights(blind_below), Answer.from_bytes(recipe.answer)
+    probe = Normalisation(**NORM).apply(answer.grey)
+    scout = openvino.Core().read_model(export_scout(weights, tile).SerializeToString())
+    cells = openvino.compile_model(scout, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(
+        probe[None, None]
     )
-    manifest = Manifest(
-        {"architecture": "toy"}, tile, Normalisation(40, 32), 10.0, 0.5, answer, graphs
-    )
-    (folder / MANIFEST).write_text(manifest.to_json())
-    return folder
+    arrays = {f"scout/{key}": array for key, array in weights.items()}
+    arrays |= {"context": np.zeros(1), "answer/scout": cell_peaks(cells[0])}
+    for shape in shapes:
+        grey = answer.window(probe, shape)[0] * NORM["deviation"] + NORM["mean"]
+        arrays[f"answer/{answer_key(shape)}"] = cell_peaks(logits_of(grey))
+    rules = {
+        "cutoff": 0,
+        "halo": 16,
+        "shapes": shapes,
+        "doubt": doubt,
+        "gate": {"summary": "exact"},
+    }
+    screens = dict.fromkeys(recipe.graphs, rules | {"tolerance": 0.01})
+    folder.mkdir(exist_ok=True)
+    return write_recipe(folder, replace(recipe, screens=screens, arrays=arrays), blueprint).folder
 
 
 def scene(height=150, width=210, ships=12, seed=0):

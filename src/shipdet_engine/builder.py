@@ -1,22 +1,33 @@
-"""Checkpoint in, engine folder out."""
+"""Model in, engine folder out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from shipdet_engine.bundled import WEIGHTS, bundled_parts
 from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.folder import FASTEST_FIRST, MANIFEST, Engine
 from shipdet_engine.engine.loader import NetworkLoader, choose_graph, lanes_for
-from shipdet_engine.errors import BackendError, EngineError, ModelError, OutputError, SettingsError
-from shipdet_engine.recipe import Recipe, write_engine
+from shipdet_engine.engine.screen.loading import load_screener
+from shipdet_engine.errors import (
+    BackendError,
+    CalibrationError,
+    EngineError,
+    ModelError,
+    OutputError,
+    SettingsError,
+)
+from shipdet_engine.models.onnx_options import OnnxOptions
 from shipdet_engine.settings import Settings
 from shipdet_engine.storage import scratch_beside
+
+if TYPE_CHECKING:  # `infer` imports this module, and needs no onnx
+    from shipdet_engine.export.blueprint import Blueprint
+    from shipdet_engine.recipe import Recipe
 
 WHOLE_SCENE_TILES = 100
 
@@ -26,60 +37,76 @@ def build(
     output: str | Path,
     *,
     precision: str = "fp16",
+    screen: bool = False,
     calib: Sequence[str | Path] = (),
+    validate: Sequence[str | Path] = (),
     threshold: float | None = None,
     pixel_size: float | None = None,
     band: int | str | None = None,
     range: tuple[float, float] | None = None,
+    say: Callable[[str], None] = lambda step: None,
+    **onnx_options: Any,
 ) -> Engine:
     """Export, check and write an engine. With no model it is the bundled one."""
+    from shipdet_engine.recipe import write_engine
+
     if precision not in FASTEST_FIRST:
         raise SettingsError(f"precision {precision}: must be one of {', '.join(FASTEST_FIRST)}")
-    if precision == "int8" and not calib:
-        raise SettingsError("precision int8: needs --calib, with scenes that hold ships")
+    fitted = "precision int8" if precision == "int8" else "--screen" if screen else None
+    if fitted and not calib:
+        raise SettingsError(f"{fitted}: needs --calib, with scenes that hold ships")
     if pixel_size is not None and not 0 < pixel_size < math.inf:
         raise SettingsError(f"pixel size {pixel_size}: must be a size in metres")
     settings, output = Settings(band, range, threshold), Path(output)
+    scenes, held_out = ([Path(scene) for scene in paths] for paths in (calib, validate))
     try:
         replaced = _files_to_replace(output)
         output.parent.mkdir(parents=True, exist_ok=True)
         with scratch_beside(output / MANIFEST if output.is_dir() else output) as scratch:
-            staged, scenes = scratch / "engine", [Path(scene) for scene in calib]
-            staged.mkdir()
-            if precision == "int8":
-                add_int8 = _from_build_extra("calibration", scenes[0]).add_int8
-                engine = write_engine(staged, *_parts(model, "fp16", [], settings, pixel_size))
-                engine = add_int8(engine, scenes, settings)
-            else:
-                engine = write_engine(
-                    staged, *_parts(model, precision, scenes, settings, pixel_size)
-                )
-            _compile_here(engine, model or WEIGHTS)
+            checked_on = [] if fitted else held_out or scenes
+            recipe, blueprint = _examined(
+                model, OnnxOptions(**onnx_options), precision, checked_on, settings
+            )
+            if fitted:
+                calibrating = _from_build_extra("calibration", scenes[0]).Calibration
+                try:
+                    calibration = calibrating(recipe, blueprint, scenes, held_out, settings, say)
+                    if precision == "int8":
+                        calibration.add_int8()
+                    if screen:
+                        calibration.add_screen()
+                except CalibrationError as error:
+                    names = str(scenes[0]) + f" and {len(scenes) - 1} more" * (len(scenes) > 1)
+                    raise CalibrationError(f"{names}: {error}") from None
+                recipe = calibration.recipe
+            recipe = replace(recipe, pixel_size_m=pixel_size or recipe.pixel_size_m)
+            (staged := scratch / "engine").mkdir()
+            _compile_here(write_engine(staged, recipe, blueprint), model or WEIGHTS)
             _move_into_place(staged, output, replaced)
     except OSError as error:
         raise OutputError(f"{output}: cannot write the engine: {error.strerror}") from None
     return Engine(output)
 
 
-def _parts(
+def _examined(
     model: str | Path | None,
+    options: OnnxOptions,
     precision: str,
     scenes: list[Path],
     settings: Settings,
-    pixel_size: float | None,
-) -> tuple[Recipe, dict[str, np.ndarray], bytes]:
+) -> tuple["Recipe", "Blueprint"]:
+    pixel_size = None
     if model is None:
-        recipe, weights, answer = bundled_parts()
-        pixel_size = pixel_size or recipe.pixel_size_m
-        if not scenes and settings.threshold is None:
+        recipe, blueprint = bundled_parts()
+        if not scenes and settings.threshold is None and options == OnnxOptions():
             # It was checked against the reference when it was made, and the answer ships with it.
-            graphs = {name: recipe.graphs[name] for name in ("fp32", precision)}
-            return replace(recipe, graphs=graphs, pixel_size_m=pixel_size), weights, answer
+            return recipe.only("fp32", *["fp16"] * (precision != "fp32")), blueprint
         settings = replace(settings, threshold=settings.threshold or recipe.threshold)
+        pixel_size = recipe.pixel_size_m
     path = Path(model or WEIGHTS)
-    return _from_build_extra("examination", path).examine(
-        path, precision, scenes, settings, pixel_size
-    )
+    examine = _from_build_extra("examination", path).examine
+    recipe, blueprint = examine(path, options, precision, scenes, settings)
+    return replace(recipe, pixel_size_m=pixel_size), blueprint
 
 
 def _from_build_extra(module: str, subject: Path) -> ModuleType:
@@ -93,10 +120,13 @@ def _from_build_extra(module: str, subject: Path) -> ModuleType:
 
 def _compile_here(engine: Engine, model: str | Path) -> None:
     """Prove the graph on this machine's own backend, and leave its plan in the cache."""
-    backend = open_backend()
-    loader = NetworkLoader(engine, backend, choose_graph(engine, backend, None))
+    backend = open_backend(among=engine.backends)
+    graph, lanes = choose_graph(engine, backend, None), lanes_for(backend.device, WHOLE_SCENE_TILES)
+    loader = NetworkLoader(engine, backend, graph)
     try:
-        loader.check(loader.load(lanes_for(backend.device, WHOLE_SCENE_TILES)))
+        loader.check(loader.load(lanes))
+        if engine.manifest.screen:
+            load_screener(engine, backend, graph, lanes)
     except BackendError as error:
         raise BackendError(str(error).replace(str(engine.folder), str(model))) from None
 

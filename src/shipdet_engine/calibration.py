@@ -1,101 +1,163 @@
-"""Adds INT8 graphs to an engine folder, calibrated on the user's own scenes."""
+"""Adds INT8 graphs and a screen to a recipe, fitted on the user's own scenes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
 
-from shipdet_engine.calib.int8 import Fit, Int8Search, runner
-from shipdet_engine.calib.samples import emulated
-from shipdet_engine.calib.selection import select
-from shipdet_engine.calib.tiles import grey_tiles
-from shipdet_engine.engine.answer import TOLERANCES, Answer
+from shipdet_engine.calib.agreement import Agreement
+from shipdet_engine.calib.int8 import Int8Search
+from shipdet_engine.calib.samples import Sample, emulated, network_of, runner
+from shipdet_engine.calib.scout import fit_scout
+from shipdet_engine.calib.screen import ScreenSearch, choose_cutoff
+from shipdet_engine.calib.selection import select, survey
+from shipdet_engine.calib.tiles import grey_tiles, other_exposures, tiles_for
+from shipdet_engine.engine.answer import TOLERANCES, Answer, answer_key, cell_peaks, error_against
 from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.backends.interface import Backend
-from shipdet_engine.engine.folder import MANIFEST, Engine, Graph, store
 from shipdet_engine.engine.pipeline import logit_of
-from shipdet_engine.errors import BackendError, CalibrationError
-from shipdet_engine.export.quantise import CPU, TENSORRT, Range
-from shipdet_engine.export.tensorrt_rules import qdq_faults
+from shipdet_engine.errors import BackendError
+from shipdet_engine.export.blueprint import Blueprint
+from shipdet_engine.export.quantise import Range
+from shipdet_engine.export.scout import export_scout
+from shipdet_engine.kernels.tiles import Normalisation
+from shipdet_engine.recipe import VARIANTS, Recipe
 from shipdet_engine.scene import open_scene
 from shipdet_engine.settings import Settings
 
 TILES_SEARCHED = 120  # shared among the scenes
-# Each form is permitted on one backend only. On OpenVINO, TensorRT's silently loses ships.
-FORMS = ((CPU, "openvino", "fp32"), (TENSORRT, "tensorrt", "fp16"))
 # Another processor rounds other values the other way, but lands about as far from FP32.
 ANSWER_MARGIN = 1.5
 
 
-def add_int8(engine: Engine, scenes: Sequence[Path], settings: Settings) -> Engine:
-    try:
-        graphs = list(_int8_graphs(engine, scenes, settings))
-    except CalibrationError as error:
-        names = str(scenes[0]) + f" and {len(scenes) - 1} more" * (len(scenes) > 1)
-        raise CalibrationError(f"{names}: {error}") from None
-    manifest = replace(engine.manifest, graphs=engine.manifest.graphs + graphs)
-    (engine.folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
-    return Engine(engine.folder)
+class Calibration:
+    """Making one runs the FP32 graph over the scenes. `held_out` ones serve only to judge by."""
 
+    def __init__(
+        self,
+        recipe: Recipe,
+        blueprint: Blueprint,
+        scenes: Sequence[Path],
+        held_out: Sequence[Path],
+        settings: Settings,
+        say: Callable[[str], None],
+    ) -> None:
+        self.recipe, self._blueprint, self._say = recipe, blueprint, say
+        self._norm, self._threshold = Normalisation(**recipe.input), logit_of(recipe.threshold)
+        every = [*scenes, *held_out]
+        for path in every:  # a bad last scene should not be found after minutes of work
+            open_scene(path, settings.band).close()
 
-def _int8_graphs(engine: Engine, scenes: Sequence[Path], settings: Settings) -> Iterator[Graph]:
-    manifest, threshold = engine.manifest, logit_of(engine.manifest.threshold)
-    stored = {graph.precision: graph for graph in manifest.graphs}
-    bases = {name: onnx.load_from_string(engine.read(graph)) for name, graph in stored.items()}
-    for path in scenes:  # a bad last scene should not be found after minutes of work
-        open_scene(path, settings.band).close()
+        def tiles_of(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            say(f"searching {path}")
+            most = max(2, tiles_for(TILES_SEARCHED, recipe.tile) // len(every))
+            with closing(open_scene(path, settings.band)) as scene:
+                for grey, owned in grey_tiles(scene.source, recipe.tile, most, settings.range):
+                    yield self._norm.apply(grey), owned
 
-    def tiles_of(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        most = max(2, TILES_SEARCHED // len(scenes))
-        with closing(open_scene(path, settings.band)) as scene:
-            for grey, owned in grey_tiles(scene.source, manifest.tile, most, settings.range):
-                yield manifest.input.apply(grey), owned
+        exact = blueprint.dense(None)
+        self._reference = runner(self._backend_for("fp32"), exact)
+        seen = survey(map(tiles_of, every), self._reference, self._threshold)
+        self.tiles = select(seen, range(len(scenes), len(every)))
+        self._answer = Answer.from_bytes(recipe.answer)
+        self._probe = self._norm.apply(self._answer.grey)
 
-    fitted, held_out = select(
-        map(tiles_of, scenes), runner(open_backend(), bases["fp32"]), threshold
-    )
-    answer = Answer.from_bytes(engine.read(manifest.answer))
-    probe = manifest.input.apply(answer.grey)
-    ranges: dict[str, Range] = {}
-    observed = emulated(bases["fp32"], ranges)
-    # The generated tile adds saturated cloud and open sea, which the user's scenes may lack.
-    for tile in (probe, *(sample.tile for sample in fitted)):
-        observed(tile)
+        say("measuring each tensor")
+        self._ranges: dict[str, Range] = {}
+        self._means: dict[str, list[np.ndarray]] = {blueprint.context or "": []}
+        observed = emulated(exact, self._ranges, self._means)
+        # The generated tile adds saturated cloud and open sea, which the user's scenes may lack.
+        for tile in (self._probe, *(sample.tile for sample in self.tiles.calibrated)):
+            observed(tile)
 
-    first = None
-    for form, backend_name, base in FORMS:
-        backend = _if_present(backend_name)
-        search = Int8Search(bases[base], form, backend, ranges, threshold, fitted[0])
-        first = first or search
-        fit = search.fit(held_out, first)
-        assert form is CPU or not list(qdq_faults(fit.model))
-        error = answer.error(runner(backend, fit.model)(probe))
-        yield Graph(
-            *store(engine.folder, f"dense.int8.{form.name}.onnx", fit.model.SerializeToString()),
-            role="dense",
-            precision="int8",
-            backends=[backend_name],
-            tolerance=max(TOLERANCES["fp16"], round(ANSWER_MARGIN * error, 4)),
-            fp32_parts=stored[base].fp32_parts,
-            float_parts=sorted(fit.sensitive + fit.slower),
-            gate=_gate_record(fit, error, len(held_out), backend),
+    def add_int8(self) -> None:
+        graphs, first = dict(self.recipe.graphs), None
+        for name, variant in VARIANTS.items():
+            if variant.form is None:
+                continue
+            self._say(f"fitting {name}")
+            base, backend = (
+                self.recipe.graph(self._blueprint, variant.base),
+                self._backend_for(name),
+            )
+            search = Int8Search(
+                base, variant.form, backend, self._ranges, self._threshold, self.tiles.calibrated[0]
+            )
+            first = first or search
+            fit = search.fit(self.tiles.judged, first)
+            error = self._answer.error(runner(backend, fit.model)(self._probe))
+            found = {"sensitive_parts": fit.sensitive, "slower_parts": fit.slower}
+            graphs[name] = {
+                "tolerance": max(TOLERANCES["fp16"], round(ANSWER_MARGIN * error, 4)),
+                "fp32_parts": graphs[variant.base]["fp32_parts"],
+                "float_parts": sorted(fit.sensitive + fit.slower),
+                "gate": self._gate(fit.agreement, backend, error=float(f"{error:.3g}"), **found),
+            }
+        ranges = {name: ends for name, ends in self._ranges.items() if "/constant" not in name}
+        self.recipe = replace(self.recipe, graphs=graphs, ranges=ranges)
+
+    def add_screen(self, steps: int | None = None) -> None:
+        """For every graph that the recipe has by now."""
+        self._say("teaching the scout")
+        taught, recipe = self.tiles.taught, self.recipe
+        greys = [
+            each.tile * self._norm.deviation + self._norm.mean for each in self.tiles.calibrated
+        ]
+        extra = map(self._norm.apply, other_exposures(greys))
+        taught = taught + [Sample(t, self._reference(t), np.ones(t.shape, bool)) for t in extra]
+        weights = fit_scout(taught, self._threshold, steps)
+        arrays = {f"scout/{key}": array for key, array in weights.items()}
+        context = self._blueprint.context
+        arrays["context"] = np.mean(self._means[context], axis=0) if context else np.zeros(0)
+        self.recipe = recipe = replace(recipe, arrays=arrays)
+
+        scout = runner(self._backend_for("fp32"), export_scout(weights, recipe.tile))
+        arrays[f"answer/{answer_key(None)}"] = cell_peaks(scout(self._probe))
+        cutoff = choose_cutoff(scout, self.tiles.judged + self.tiles.calibrated, self._threshold)
+        screens = {name: self._screen_for(name, cutoff) for name in recipe.graphs}
+        self.recipe = replace(recipe, screens=screens)
+
+    def _screen_for(self, name: str, cutoff: float) -> dict[str, Any]:
+        self._say(f"screening {name}")
+        recipe, blueprint, backend = self.recipe, self._blueprint, self._backend_for(name)
+        windows = recipe.graph(blueprint, name, windows=True) if blueprint.windows else None
+        scout = export_scout(recipe.named("scout"), recipe.tile)
+        search = ScreenSearch(
+            scout, recipe.graph(blueprint, name), windows, backend, self._threshold
         )
+        dense_iou = recipe.graphs[name]["gate"]["iou"]
+        rules, agreement, share = search.fit(cutoff, self.tiles.judged, dense_iou)
 
+        error = 0.0
+        exact = recipe.graph(blueprint, "fp32", windows=True) if rules.shapes else None
+        for height, width in rules.shapes:
+            assert windows and exact
+            shape, key = (height, width), f"answer/{answer_key((height, width))}"
+            probe = self._answer.window(self._probe, shape)
+            if key not in recipe.arrays:
+                recipe.arrays[key] = cell_peaks(network_of(None, exact, shape).outputs(probe))
+            found = network_of(backend, windows, shape).outputs(probe)
+            error = max(error, error_against(recipe.arrays[key], found))
+        usual = recipe.graphs[name].get("tolerance", TOLERANCES[VARIANTS[name].base])
+        gate = self._gate(agreement, backend, share_computed=round(share, 3))
+        tolerance = max(usual, round(ANSWER_MARGIN * error, 4))
+        return asdict(replace(rules, gate=gate)) | {"tolerance": tolerance}
 
-def _if_present(name: str) -> Backend | None:
-    with suppress(BackendError):
-        return open_backend(name)
-    return None
+    def _backend_for(self, variant: str) -> Backend | None:
+        """None is the emulation, which is the torch backend's arithmetic on the CPU."""
+        for name in VARIANTS[variant].backends:
+            with suppress(BackendError):
+                if name != "torch":
+                    return open_backend(name)
+        return None
 
-
-def _gate_record(fit: Fit, error: float, tiles: int, backend: Backend | None) -> dict[str, object]:
-    return fit.agreement.as_record() | {
-        "error": float(f"{error:.3g}"),
-        "on": f"{tiles} tiles held out, "
-        + (f"run by {backend.identity}" if backend else "emulated"),
-        "sensitive_parts": fit.sensitive,
-        "slower_parts": fit.slower,
-    }
+    def _gate(self, agreement: Agreement, backend: Backend | None, **found: Any) -> dict[str, Any]:
+        how = f"run by {backend.identity}" if backend else "emulated"
+        return (
+            agreement.as_record()
+            | {"on": f"{len(self.tiles.judged)} tiles held out, {how}"}
+            | found
+        )

@@ -15,6 +15,7 @@ from shipdet_engine.engine.backends import NAMES, open_backend
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.loader import NetworkLoader, lanes_for, precisions_for
+from shipdet_engine.engine.screen.loading import load_screener
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.cuda import Gpu, why_no_gpu
 from shipdet_engine.kernels.device import Host, core_count
@@ -65,6 +66,8 @@ def _networks(engine: Engine, backend: Backend) -> Iterator[Finding]:
     def check(precision: str) -> str:
         loader = NetworkLoader(engine, backend, engine.dense_graph(backend.name, precision))
         error = loader.check(loader.load(lanes_for(backend.device, 1), batch=1))
+        if engine.manifest.screen:
+            load_screener(engine, backend, loader.graph, lanes_for(backend.device, 1), batch=1)
         return f"{backend.identity} gives the recorded answer, to {error:.1g}"
 
     for precision in precisions_for(engine, backend):

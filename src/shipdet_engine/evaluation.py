@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import asdict
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,20 @@ BASELINE = "top-hat"
 
 
 class Evaluation:
-    """Given a `reference`, its scores are added, and the gate between the two."""
+    """Given a `reference`, its scores are added, and the gate between the two.
+
+    With `curves`, a screened detector also runs dense, since they need every logit.
+    """
 
     def __init__(
-        self, detector: Detector, settings: Settings, reference: Detector | None = None
+        self,
+        detector: Detector,
+        settings: Settings,
+        reference: Detector | None = None,
+        curves: bool = True,
     ) -> None:
         self._detectors, self._settings = [detector, *filter(None, [reference])], settings
+        self._levels = ROC_THRESHOLDS if curves else ()
         self._threshold = detector.threshold(settings)
         self._totals: dict[str, Accuracy] = defaultdict(Accuracy)
         self._curves: dict[str, dict[float, Accuracy]] = defaultdict(lambda: defaultdict(Accuracy))
@@ -37,30 +46,41 @@ class Evaluation:
         self._left_out: list[str] = []
 
     def add(self, pair: Pair) -> str | None:
-        """Says why, if the pair is left out. Published sets have a few masks of the wrong size."""
+        """Says why, if the pair is left out."""
+        if cause := pair.misfit(self._settings.band):
+            self._left_out.append(cause)
+            return cause
         scene, mask = pair.scene(self._settings.band), pair.truth()
         with closing(open_scene(scene, self._settings.band)) as opened:
-            if (shape := opened.source.shape) != mask.shape:
-                sizes = "{} x {}, but its image is {} x {}".format(*mask.shape[::-1], *shape[::-1])
-                self._left_out.append(f"{pair.mask}: left out: it is {sizes}")
-                return self._left_out[-1]
-            strip = opened.source.read(0, shape[0])
+            strip = opened.source.read(0, len(mask))
 
-        truth, threshold, scores, results = Truth(mask), logit_of(self._threshold), {}, []
-        for detector in self._detectors:
-            found = detector.detect(scene, logits=True, **asdict(self._settings))
-            assert found.logits is not None
+        truth, threshold = Truth(mask), logit_of(self._threshold)
+        scores: dict[str, Accuracy] = {}
+        results: list[np.ndarray] = []
+        every_logit: dict[str, np.ndarray] = {}
+        for detector in self._detectors[::-1]:
             name = f"{detector.backend.name} {detector.graph.precision}"
-            scores[name] = truth.score(found.logits > threshold)
-            for level in ROC_THRESHOLDS:
-                self._curves[name][level] += truth.score(found.logits > logit_of(level))
-            results.append(found.logits)
+            found = detector.search(
+                scene, self._settings, mask=False, logits=True, every_logit=False
+            )
+            assert found.logits is not None
+            label = name + " screened" * detector.screens(self._settings)
+            scores = {label: truth.score(found.logits > threshold)} | scores
+            results.insert(0, found.logits)
+            if self._levels and name not in every_logit:
+                screen = found.record["screen"]
+                if screen and not screen["dense_because"]:
+                    found = detector.detect(scene, logits=True, **asdict(self._settings))
+                assert found.logits is not None
+                every_logit[name] = found.logits
+        for (name, logits), level in product(reversed(every_logit.items()), self._levels):
+            self._curves[name][level] += truth.score(logits > logit_of(level))
         if len(results) > 1:
             self._agreement += Agreement.between(results[0], results[1], threshold)
 
         response, adaptive = top_hat(grey_levels(Host(), strip, Scaling(**found.record["scaling"])))
         scores[BASELINE] = truth.score(response > adaptive)
-        for level in ROC_THRESHOLDS:
+        for level in self._levels:
             self._curves[BASELINE][level] += truth.score(response > np.float32(level))
         for name, score in scores.items():
             self._totals[name] += score

@@ -1,6 +1,7 @@
 """A scene made ready for the network: scaled, gridded, and with its first strip on the way."""
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,11 +44,16 @@ class Job:
         with self.watch.stage("scale"), device.finishing(stream):
             self.scaling = choose_scaling(scene.source, measurer, settings.range)
         wanted = self._wants_tile if self._area else None
-        self.reader = TileReader(searched, self.grid, device, stream, self.watch, wanted)
+        self._read = partial(TileReader, searched, self.grid, device, stream, self.watch, wanted)
+        self.reader = self._read()
         self.seconds_preparing = time.perf_counter() - start
 
     def close(self) -> None:
         self.reader.close()
+
+    def rewind(self) -> None:
+        self.reader.close()
+        self.reader = self._read()
 
     def onto_scene(self, sink: LogitSink) -> LogitSink:
         return self._resampled.onto_scene(sink) if self._resampled else sink

@@ -13,6 +13,7 @@ from shipdet_engine.errors import SceneError
 from shipdet_engine.scene import open_scene
 
 NOT_SCENES = ("mask", "instances")
+PICTURES = ("PNG", "JPEG", "BMP")
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,29 @@ class Pair:
         """What to detect on. Patch sets hold grey pictures that were saved in colour."""
         return _as_grey(self.image) if self.is_patch and band is None else self.image
 
-    def truth(self) -> np.ndarray:
+    def truth(self, rows: slice = slice(None)) -> np.ndarray:
         with closing(open_scene(_as_grey(self.mask))) as mask:
-            return mask.source.read(0, mask.source.shape[0]).pixels > 0
+            return mask.source.read(*rows.indices(mask.source.shape[0])[:2]).pixels > 0
+
+    def misfit(self, band: int | str | None) -> str | None:
+        """Why it must be left out, if so. Published sets have a few masks of the wrong size."""
+        image, mask = shape_of(self.image, band), shape_of(self.mask)
+        sizes = "{} x {}, but its image is {} x {}".format(*mask[::-1], *image[::-1])
+        return None if image == mask else f"{self.mask}: left out: it is {sizes}"
+
+
+def shape_of(path: Path, band: int | str | None = None) -> tuple[int, int]:
+    """From the header alone."""
+    try:
+        with Image.open(path, formats=PICTURES) as image:
+            return image.height, image.width
+    except (OSError, Image.DecompressionBombError):
+        with closing(open_scene(path, band)) as scene:
+            return scene.source.shape
+
+
+def splits_of(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("idx*/*.txt"))}
 
 
 def find_pairs(paths: Iterable[Path], split: str | None = None) -> list[Pair]:
@@ -52,7 +73,7 @@ def _rasters_in(path: Path) -> list[Path]:
 def _patches(folder: Path, split: str | None) -> list[Pair]:
     images = {path.stem: path for path in _rasters_in(folder / "images")}
     masks = {path.stem.removesuffix("_pixels0"): path for path in _rasters_in(folder / "masks")}
-    lists = {path.stem: path for path in sorted(folder.glob("idx*/*.txt"))}
+    lists = splits_of(folder)
     if split and split not in lists:
         raise SceneError(f"{folder}: has no split {split}; it has {', '.join(lists) or 'none'}")
     listed = lists.get(split or "test")
@@ -83,7 +104,7 @@ def _whole_scenes(path: Path) -> list[Pair]:
 def _as_grey(path: Path) -> Path | np.ndarray:
     """A colour picture as its luminance. Anything else is left to the raster reader."""
     try:
-        with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
+        with Image.open(path, formats=PICTURES) as image:
             return np.asarray(image.convert("L")) if image.mode in ("RGB", "RGBA", "P") else path
     except (OSError, Image.DecompressionBombError):
         return path

@@ -40,6 +40,7 @@ def scratch_beside(target: Path) -> Iterator[Path]:
 def write_atomically(target: Path, data: bytes) -> None:
     with scratch_beside(target) as scratch:
         (scratch / "file").write_bytes(data)
+        flush_to_disk(scratch / "file")
         (scratch / "file").replace(target)
 
 

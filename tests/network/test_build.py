@@ -5,10 +5,11 @@ import onnx
 import parity
 import pytest
 
-from shipdet_engine import Detector, ShipdetError, build, examination
+from shipdet_engine import Detector, ShipdetError, build
 from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.cli.main import main
-from shipdet_engine.export.mtunet import export_mtunet
+from shipdet_engine.export import mtunet
+from shipdet_engine.export.architectures import BLUEPRINTS
 
 WEIGHTS = parity.weights(parity.SMALL)
 
@@ -38,9 +39,7 @@ def test_a_part_that_would_overflow_stays_in_fp32(tmp_path):
 
 def test_a_wrong_export_writes_nothing(tmp_path, monkeypatch):
     wrong = {"final.bias": WEIGHTS["final.bias"] + 0.01}
-    monkeypatch.setattr(
-        examination, "export_mtunet", lambda weights: export_mtunet(weights | wrong)
-    )
+    monkeypatch.setitem(BLUEPRINTS, "mtunet", lambda weights: mtunet.blueprint(weights | wrong))
     checkpoint = parity.save_checkpoint(tmp_path / "a.tar", WEIGHTS)
     with pytest.raises(ShipdetError, match=r"a\.tar: its graph differs from the reference"):
         build(checkpoint, tmp_path / "engine", precision="fp32")

@@ -17,7 +17,7 @@ from shipdet_engine.engine.answer import Answer
 from shipdet_engine.engine.backends.torch_graph import TorchGraph
 from shipdet_engine.engine.pipeline import logit_of
 from shipdet_engine.models.checkpoint import load_network
-from shipdet_engine.models.mtunet import Layout, normalise
+from shipdet_engine.models.mtunet import Layout
 from shipdet_engine.scene import open_scene
 from shipdet_engine.storage import sha256
 
@@ -34,7 +34,7 @@ def detector():
 
 @torch.no_grad()
 def reference(network, grey):
-    return network(normalise(torch.from_numpy(grey).float()[None, None]))[0, 0].numpy()
+    return network.logits(torch.from_numpy(grey).float()[None, None])[0, 0].numpy()
 
 
 def test_its_recipe_and_answer_are_those_of_its_weights(network):
@@ -66,7 +66,7 @@ def test_fp16_passes_the_gate_on_real_scenes_and_stays_far_from_overflow(network
     for name in ("marseille/B08.tif", "genoa/B11.tif", "honolulu/B08.tif"):
         with closing(open_scene(data / "sen2ships" / name)) as scene:
             [(grey, _)] = grey_tiles(scene.source, 1024, 1)
-        logits = half(normalise(torch.from_numpy(grey)[None, None])[:, :1])[0, 0].numpy()
+        logits = half(network.normalise(torch.from_numpy(grey)[None, None])[:, :1])[0, 0].numpy()
         total += Agreement.between(
             logits, reference(network, grey), logit_of(engine.manifest.threshold)
         )
@@ -80,7 +80,7 @@ def test_the_fp16_file_gives_the_answer_on_another_runtime():
     engine = bundled.bundled_engine()
     answer = Answer.from_bytes(engine.read(engine.manifest.answer))
     session = onnxruntime.InferenceSession(engine.read(engine.dense_graph("tensorrt", "fp16")))
-    tile = normalise(torch.from_numpy(answer.grey).float()[None, None])[:, :1].numpy()
+    tile = engine.manifest.input.apply(answer.grey)[None, None]
     assert answer.error(session.run(None, {"tiles": tile})[0]) < 0.01
 
 

@@ -51,7 +51,7 @@ def test_every_way_of_saving_loads(tmp_path, save):
     ("change", "message"),
     [
         ({"conv2_2.0.bn1.bias": None}, "conv2_2.0.bn1.bias is missing"),
-        ({"conv0_0.0.conv1.weight": None}, "conv0_0.0.conv1.weight is missing"),
+        ({"conv3_0.0.conv1.weight": None}, "conv3_0.0.conv1.weight is missing"),
         ({"conv0_0.0.conv1.weight": np.zeros(3)}, r"conv0_0.0.conv1.weight has shape \(3,\)"),
         (
             {"vit3.embedding": np.zeros((257, 16))},
@@ -75,6 +75,12 @@ def test_a_truncated_file_is_one_line(tmp_path, save, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(ShipdetError, match=r"^\S+cut: [^\n]+$"):
         load_network(path)
+
+
+def test_an_unknown_network_is_told_what_was_looked_for(tmp_path):
+    torch.save({"encoder.weight": torch.zeros(3)}, tmp_path / "unet.pt")
+    with pytest.raises(ShipdetError, match=r"unet\.pt: .*MTU-Net's conv0_0.*MPANet's layer1"):
+        load_network(tmp_path / "unet.pt")
 
 
 def test_loading_runs_none_of_the_files_code(tmp_path):

@@ -6,17 +6,18 @@ import pytest
 import toy
 from onnx import numpy_helper
 
-from shipdet_engine import Detector, ShipdetError, build, calibration
+from shipdet_engine import Detector, ShipdetError, build
 from shipdet_engine.calib import int8
 from shipdet_engine.calib.agreement import Agreement
 from shipdet_engine.calib.samples import Sample, compare, emulated
-from shipdet_engine.calib.selection import select
+from shipdet_engine.calib.selection import select, survey
+from shipdet_engine.calibration import Calibration
 from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.folder import Engine
 from shipdet_engine.export.graph import GraphWriter
 from shipdet_engine.export.quantise import CPU, TENSORRT, quantise
 from shipdet_engine.export.tensorrt_rules import qdq_faults
 from shipdet_engine.kernels.tiles import Normalisation
+from shipdet_engine.recipe import write_engine
 from shipdet_engine.settings import Settings
 
 SIDE, WIDTH = 128, 16
@@ -70,9 +71,11 @@ def ranges_of(graph):
     return ranges
 
 
-@pytest.fixture
-def engine(tmp_path):
-    return Engine(toy.write_engine(tmp_path / "engine", SIDE, network=network))
+def in_int8(folder, scenes):
+    recipe, blueprint = toy.parts(SIDE, network)
+    calibration = Calibration(recipe, blueprint, scenes, [], Settings(), print)
+    calibration.add_int8()
+    return write_engine(folder, calibration.recipe, blueprint)
 
 
 def scene_files(folder, ships, count=4):
@@ -81,8 +84,8 @@ def scene_files(folder, ships, count=4):
     return sorted(folder.glob("*.npy"))
 
 
-def test_each_backend_gets_its_own_form_and_the_same_ships(engine, tmp_path):
-    engine = calibration.add_int8(engine, scene_files(tmp_path, 60), Settings())
+def test_each_backend_gets_its_own_form_and_the_same_ships(tmp_path):
+    engine = in_int8(tmp_path, scene_files(tmp_path, 60))
     graphs = {graph.file: graph for graph in engine.manifest.graphs if graph.precision == "int8"}
     assert {name: (graph.backends, graph.gate["verdict"]) for name, graph in graphs.items()} == {
         "dense.int8.cpu.onnx": (["openvino"], "passed"),
@@ -96,11 +99,9 @@ def test_each_backend_gets_its_own_form_and_the_same_ships(engine, tmp_path):
         Detector(engine.folder, "torch", "int8")
 
 
-def test_too_few_ships_to_judge_by(engine, tmp_path):
-    with pytest.raises(
-        ShipdetError, match=r"0\.npy and 3 more: only \d+ confident .* scenes that hold ships"
-    ):
-        calibration.add_int8(engine, scene_files(tmp_path, 5), Settings())
+def test_too_few_ships_to_judge_by(tmp_path):
+    with pytest.raises(ShipdetError, match=r"only \d+ confident .* scenes that hold ships"):
+        in_int8(tmp_path, scene_files(tmp_path, 5))
 
 
 def test_int8_needs_scenes(tmp_path):
@@ -113,10 +114,11 @@ def test_int8_needs_scenes(tmp_path):
 def test_only_tiles_with_ships_are_chosen_and_none_twice(scenes):
     greys = [toy.scene(SIDE, SIDE, 30 * (seed % 3 == 0), seed) for seed in range(30)]
     tiles = [(toy.logits_of(grey), grey >= 0) for grey in greys]
-    fitted, held_out = select([tiles[i::scenes] for i in range(scenes)], lambda tile: tile, 0)
+    chosen = select(survey([tiles[i::scenes] for i in range(scenes)], lambda tile: tile, 0))
+    assert not {id(each) for each in chosen.taught} & {id(each) for each in chosen.judged}
     fitted, held_out = (
         {i for i, (tile, _) in enumerate(tiles) if any(tile is each.tile for each in part)}
-        for part in (fitted, held_out)
+        for part in (chosen.calibrated, chosen.judged)
     )
     assert fitted | held_out == set(range(0, 30, 3)) and not fitted & held_out
     assert scenes == 1 or not {i % scenes for i in fitted} & {i % scenes for i in held_out}

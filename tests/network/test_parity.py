@@ -13,7 +13,7 @@ from shipdet_engine.engine.backends.torch_graph import TorchGraph
 from shipdet_engine.engine.network import Network, with_batch
 from shipdet_engine.export.mtunet import export_mtunet
 from shipdet_engine.models.checkpoint import as_arrays, load_network
-from shipdet_engine.models.mtunet import Layout, MTUNet, normalise
+from shipdet_engine.models.mtunet import Layout, MTUNet
 
 CASES = [parity.PAPER, parity.SMALL]
 
@@ -27,7 +27,7 @@ def graph_of(case):
 def test_the_reference(case, tmp_path):
     network = load_network(parity.save_checkpoint(tmp_path / "a.pth.tar", parity.weights(case)))
     with torch.no_grad():
-        logits = network(normalise(torch.from_numpy(parity.grey()).float()[None, None]))
+        logits = network.logits(torch.from_numpy(parity.grey()).float()[None, None])
     assert parity.error(case, logits.numpy()) < 1e-4
 
 
@@ -38,7 +38,7 @@ def test_the_reference(case, tmp_path):
 def test_the_graph(case, backend, batch):
     runtime = open_backend(backend)
     plan = runtime.compile(with_batch(graph_of(case), batch), 1)
-    network = Network(runtime.device, runtime.load(plan, (batch, 1, 1024, 1024), 1))
+    network = Network(runtime.device, runtime.load(plan, 1))
     assert [parity.error(case, each) < 1e-4 for each in network.logits(parity.tile())] == [
         True
     ] * batch

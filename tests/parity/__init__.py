@@ -8,16 +8,17 @@ import numpy as np
 
 HERE = Path(__file__).parent
 PAPER, SMALL = "mtunet_resnet18_w16", "mtunet_resnet10_w4"
+MPANET = "mpanet_3branch_256"
 
 
 def weights(case):
     shapes = json.loads((HERE / f"{case}.keys.json").read_text())
-    return {key: _value(key, shape) for key, shape in shapes.items()}
+    return {key: value(key, shape) for key, shape in shapes.items()}
 
 
-def _value(key, shape):
+def value(key, shape):
     kind = key.rpartition(".")[2]
-    if kind == "num_batches_tracked":
+    if kind in ("num_batches_tracked", "flatten_index"):
         return np.zeros(shape, np.int64)
     if kind == "weight" and len(shape) > 1:
         centre, spread = 0, np.sqrt(3 / np.prod(shape[1:])) * (0.25 if "qkv_layer" in key else 1)
@@ -33,11 +34,11 @@ def _value(key, shape):
     return (centre + spread * noise).astype(np.float32)
 
 
-def grey():
+def grey(side=1024):
     rng = np.random.RandomState(0)
-    down, across = np.mgrid[:1024, :1024] / 1024
+    down, across = np.mgrid[:side, :side] / side
     levels = 15 + 30 * down + 20 * across**2 + rng.uniform(0, 25, down.shape)
-    for top, left in rng.randint(0, 1016, (40, 2)):
+    for top, left in rng.randint(0, side - 8, (40, 2)):
         levels[top : top + 3, left : left + 7] += 120
     return levels.clip(0, 255).astype(np.uint8)
 
@@ -48,7 +49,8 @@ def tile():
 
 def error(case, logits):
     recorded = np.load(HERE / f"{case}.logits.npy")
-    difference = np.squeeze(logits)[::11, ::11] - recorded
+    step = 3 if case == MPANET else 11
+    difference = np.squeeze(logits)[::step, ::step] - recorded
     return np.linalg.norm(difference) / np.linalg.norm(recorded - recorded.mean())
 
 

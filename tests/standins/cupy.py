@@ -131,6 +131,10 @@ def matmul(x1, x2):
     return _wrap(_unwrap(x1)[:8, :8] @ _unwrap(x2)[:8, :8])  # only ever timed
 
 
+def full(shape, fill_value, dtype):
+    return _wrap(_np.full(shape, fill_value, dtype))
+
+
 def empty(shape, dtype):
     return _wrap(_np.full(shape, 77, dtype))
 

@@ -124,6 +124,10 @@ class ICudaEngine:
     def get_tensor_name(self, index):
         return (*self._model.graph.input, *self._model.graph.output)[index].name
 
+    def get_tensor_shape(self, name):
+        [end] = [e for e in (*self._model.graph.input, *self._model.graph.output) if e.name == name]
+        return [each.dim_value for each in end.type.tensor_type.shape.dim]
+
     def get_tensor_mode(self, name):
         return TensorIOMode.INPUT if name == self.get_tensor_name(0) else None
 

@@ -1,8 +1,10 @@
 """One scene file, from opening it to its results on disk."""
 
 import json
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,16 +97,16 @@ class Task:
             (self._detector.engine.fingerprint, self._detector.graph.sha256),
             (self._detector.backend.name, __version__),
             self._request.settings.as_record(),
+            self._detector.screens(self._request.settings, "logits.tif" in self._kinds),
         ]
         return sha256(json.dumps(facts).encode())
 
     def _run(self, job: Job, on_progress: Progress | None) -> dict[str, Any]:
         outputs = self._outputs
         with outputs.staging(self._kinds) as staged:
-            with ExitStack() as rasters:
-                found = self._detector.run(
-                    job, self._raster_sink(job, staged, rasters), on_progress
-                )
+            rasters = {"mask.tif", "logits.tif"} & set(self._kinds)
+            opener = partial(self._raster_sink, job, staged) if rasters else None
+            found = self._detector.run(job, opener, on_progress, "logits.tif" in rasters)
             with job.watch.stage("write"):
                 self._write(job, found, staged)
 
@@ -120,29 +122,29 @@ class Task:
             outputs.publish(staged, record, stale)
         return record
 
-    def _raster_sink(self, job: Job, staged: Path, rasters: ExitStack) -> LogitSink | None:
-        if not {"mask.tif", "logits.tif"} & set(self._kinds):
-            return None
+    @contextmanager
+    def _raster_sink(self, job: Job, staged: Path) -> Iterator[LogitSink]:
         from shipdet_engine.geo.geotiff import geotiff_writer
 
         place = job.scene.place.profile() if job.scene.place else {}
         threshold = logit_of(self._detector.threshold(job.settings))
-        writers = {
-            kind: rasters.enter_context(
-                geotiff_writer(staged / kind, job.scene.source.shape, dtype, place | tags)
-            )
-            for kind, dtype, tags in (
-                ("mask.tif", np.uint8, {}),
-                ("logits.tif", np.float32, {"nodata": np.nan, "predictor": 3}),
-            )
-            if kind in self._kinds
-        }
 
         def sink(top: int, logits: np.ndarray) -> None:
             for kind, write in writers.items():
                 write(top, (logits > threshold) * np.uint8(255) if kind == "mask.tif" else logits)
 
-        return sink
+        with ExitStack() as rasters:
+            writers = {
+                kind: rasters.enter_context(
+                    geotiff_writer(staged / kind, job.scene.source.shape, dtype, place | tags)
+                )
+                for kind, dtype, tags in (
+                    ("mask.tif", np.uint8, {}),
+                    ("logits.tif", np.float32, {"nodata": np.nan, "predictor": 3}),
+                )
+                if kind in self._kinds
+            }
+            yield sink
 
     def _write(self, job: Job, found: Detections, staged: Path) -> None:
         scene, ships = job.scene, np.asarray(found.ships)

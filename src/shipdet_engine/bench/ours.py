@@ -1,7 +1,8 @@
 """Times shipdet-engine on a whole scene. It runs in a process of its own."""
 
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loader import precisions_for
-from shipdet_engine.engine.logit_rows import LogitSink
+from shipdet_engine.engine.logit_rows import LogitSink, SinkOpener
 from shipdet_engine.engine.network import Network, with_batch
 from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.job import Job
@@ -23,14 +24,16 @@ from shipdet_engine.scene import open_scene
 from shipdet_engine.settings import Settings
 
 REPEAT_FOR_SECONDS = 5
+IN_LANES = ("gather", "scout", "plan", "windows", "network", "stitch")
 
 
 def precisions(engine: Engine, backend: str | None) -> list[str]:
-    return precisions_for(engine, open_backend(backend))
+    return precisions_for(engine, open_backend(backend, engine.backends))
 
 
-def fill_cache(options: dict[str, Any], tiles: int) -> None:
-    Detector(**options).pipeline(tiles)
+def fill_cache(options: dict[str, Any], settings: Settings, tiles: int) -> None:
+    detector = Detector(**options)
+    detector.pipeline(tiles, detector.screens(settings))
 
 
 def measure(
@@ -44,11 +47,11 @@ def measure(
 ) -> dict[str, Any]:
     """The first run also saves its logits. It is the timed one only if no more fit in the time."""
     detector = Detector(**options)
-    network = detector.pipeline(len(grid)).network
+    network = detector.pipeline(len(grid), detector.screens(settings)).network
     start_up = time.time() - spawned_at
     scene = np.load(path) if in_memory else path
 
-    def run(sink: LogitSink | None = None) -> tuple[float, Job, dict[str, Any]]:
+    def run(sink: SinkOpener | None = None) -> tuple[float, Job, dict[str, Any]]:
         start = time.perf_counter()
         with (
             closing(open_scene(scene, settings.band)) as opened,
@@ -57,10 +60,18 @@ def measure(
             record = detector.run(job, sink).record
         return time.perf_counter() - start, job, record
 
-    with logits_file.open("wb") as file, energy(network.device) as joules:
-        runs = [run(lambda top, rows: rows.tofile(file))]
+    @contextmanager
+    def saving() -> Iterator[LogitSink]:
+        with logits_file.open("wb") as file:
+            yield lambda top, rows: rows.tofile(file)
+
+    with energy(network.device) as joules:
+        runs = [run(saving)]
+    screen = runs[0][2]["screen"] if detector.screens(settings) else None
+    screen = screen if screen and screen["audit"] else None
     memory = {"peak_memory_mb": peak_memory_mb(), "gpu_memory_mb": gpu_memory_mb(network.device)}
-    if repeats := min(20, int(REPEAT_FOR_SECONDS / runs[0][0])):
+    # Saving every logit would be a large part of a screened run.
+    if repeats := min(20, int(REPEAT_FOR_SECONDS / runs[0][0])) or bool(screen):
         with energy(network.device) as joules:
             runs = [run() for _ in range(repeats)]
     seconds, job, record = sorted(runs, key=lambda each: each[0])[len(runs) // 2]
@@ -76,18 +87,20 @@ def measure(
     rates = machine_rates(network.device, floating)
     # Each lane has only its share of the processor, so the lanes' times are averaged.
     stages = {
-        name: total / (len(network.lanes) if name in ("gather", "network", "stitch") else 1)
+        name: total / (len(network.lanes) if name in IN_LANES else 1)
         for name, total in job.watch.totals().items()
     }
     return {
-        "name": f"shipdet-engine, {detector.backend.name} {detector.graph.precision}",
+        "name": f"shipdet-engine, {detector.backend.name} {detector.graph.precision}"
+        + " screened" * bool(screen),
+        "screen": screen,
         "runtime": detector.backend.identity,
         "setting": f"batch {network.batch}, {len(network.lanes)} at once",
         "on_gpu": network.device.is_gpu,
         "seconds": seconds,
         "runs": len(runs),
         "tiles_run": tiles,
-        "latencies": [lap for each in runs for lap in each[1].watch.laps["network"]],
+        "latencies": [lap for each in runs for lap in each[1].watch.laps["network"] if not screen],
         "start_up_seconds": start_up,
         "joules": joules[0] / len(runs) if joules else None,
         "ships": record["counts"]["ships"],
@@ -96,7 +109,9 @@ def measure(
         "gather_alone_seconds": _gathering_alone(network, depth, tiles),
         "stages": stages,
         "rates": {"precision": floating, **rates},
-        "floors": stage_floors(model, rates, tiles, grid.tile, height * width, depth),
+        "floors": {}
+        if screen
+        else stage_floors(model, rates, tiles, grid.tile, height * width, depth),
         **memory,
     }
 

@@ -107,12 +107,12 @@ def measure(setting: Setting, folder: Path, spawned_at: float) -> tuple[dict[str
     per_round = setting.batch * len(runners)
     order = np.resize(np.arange(len(tiles)), -(-len(tiles) // per_round) * per_round)
     shares = order.reshape(-1, len(runners), setting.batch).transpose(1, 0, 2)
-    logits = np.empty((len(tiles), *tiles.shape[1:]), np.float32)
+    logits = np.empty((len(tiles), *tiles.shape[2:]), np.float32)
 
     def work(runner: Runner, batches: np.ndarray) -> list[float]:
         times = []
         for batch in batches:
-            seconds, logits[batch] = runner(np.repeat(tiles[batch][:, None], 3, axis=1))
+            seconds, logits[batch] = runner(np.array(tiles[batch]))
             times.append(seconds)
         return times
 

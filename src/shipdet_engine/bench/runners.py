@@ -16,7 +16,7 @@ from shipdet_engine.kernels.device import core_count
 CHECKPOINT, TILES = "checkpoint", "tiles.npy"
 PLAIN_EXPORT, NNCF_EXPORT = "plain.onnx", "nncf.xml"
 
-# Takes tiles (N, 3, S, S); returns the seconds that they took once in place, and their logits.
+# Takes tiles (N, C, S, S); returns the seconds that they took once in place, and their logits.
 Runner = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
@@ -26,9 +26,9 @@ def export_plainly(folder: Path, half: bool = False) -> None:
     import torch
 
     from shipdet_engine.models.checkpoint import load_network
-    from shipdet_engine.models.mtunet import TILE
 
-    network, example = load_network(folder / CHECKPOINT), torch.zeros(1, 3, TILE, TILE)
+    network = load_network(folder / CHECKPOINT)
+    example = torch.zeros(1, network.channels, network.tile, network.tile)
     if half:
         network, example = network.cuda().half(), example.cuda()
         network.register_forward_pre_hook(lambda _, inputs: inputs[0].half())
@@ -47,7 +47,7 @@ def quantise_with_nncf(folder: Path) -> None:
 
     export_plainly(folder)
     tiles = np.load(folder / TILES)
-    calibration = nncf.Dataset(list(tiles), lambda tile: np.repeat(tile[None, None], 3, axis=1))
+    calibration = nncf.Dataset(list(tiles), lambda tile: tile[None])
     with redirect_stdout(io.StringIO()):
         model = openvino.Core().read_model(folder / PLAIN_EXPORT)
         quantised = nncf.quantize(model, calibration, subset_size=len(tiles))
@@ -59,7 +59,7 @@ def _timed(
 ) -> tuple[float, np.ndarray]:
     start = time.perf_counter()
     logits = infer(tiles)
-    return time.perf_counter() - start, logits[:, 0]
+    return time.perf_counter() - start, logits[:, -1]
 
 
 def start_torch(
@@ -86,7 +86,7 @@ def start_torch(
         start = time.perf_counter()
         logits = forward(placed)
         wait()
-        return time.perf_counter() - start, logits[:, 0].float().cpu().numpy()
+        return time.perf_counter() - start, logits[:, -1].float().cpu().numpy()
 
     return [run]
 
@@ -129,8 +129,7 @@ def start_tensorrt(folder: Path) -> list[Runner]:
     from shipdet_engine.engine.backends import open_backend
 
     backend, model = open_backend("tensorrt"), onnx.load(folder / PLAIN_EXPORT)
-    shape = tuple(each.dim_value for each in model.graph.input[0].type.tensor_type.shape.dim)
-    [lane], device = backend.load(backend.compile(model, 1), shape, 1), backend.device
+    [lane], device = backend.load(backend.compile(model, 1), 1), backend.device
 
     def run(tiles: np.ndarray) -> tuple[float, np.ndarray]:
         with device.finishing(lane.stream):
@@ -140,6 +139,6 @@ def start_tensorrt(folder: Path) -> list[Runner]:
             logits = lane.run()
         seconds = time.perf_counter() - start
         with device.finishing(lane.stream):
-            return seconds, device.download(logits)[:, 0]
+            return seconds, device.download(logits)[:, -1]
 
     return [run]

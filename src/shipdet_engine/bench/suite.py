@@ -21,7 +21,7 @@ from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.bench.labellers import time_labellers
 from shipdet_engine.bench.runners import CHECKPOINT, TILES
 from shipdet_engine.bench.sampling import agreement_over, plain_tiles, sample_places
-from shipdet_engine.bundled import WEIGHTS, bundled_engine
+from shipdet_engine.bundled import WEIGHTS, open_engine
 from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.pipeline import logit_of
@@ -47,10 +47,12 @@ class Bench:
     precision: str | None = None
     batch: int | None = None
     sample: int = 8  # tiles that each peer runs; 0 leaves the peers out
+    fast: bool = False
+    dense: bool = False
 
 
 def run_bench(bench: Bench, say: Callable[[str], None]) -> dict[str, Any]:
-    engine = Engine(bench.engine) if bench.engine else bundled_engine()
+    engine = open_engine(bench.engine, bench.fast)
     model, no_peers = _reference_model(bench, engine)
     with tempfile.TemporaryDirectory(prefix="shipdet-bench-") as folder:
         run = _Run(bench, engine, Path(folder), say)
@@ -99,16 +101,22 @@ class _Run:
                 if bench.precision
                 else _apart(ours.precisions, self.engine, backend)
             )
-            for precision in precisions:
-                self.say(f"shipdet-engine in {precision}, {len(self.grid)} tiles")
+            forms = [(precision, True) for precision in precisions]
+            if self.engine.manifest.screen and not bench.dense:
+                forms.insert(0, (precisions[0], False))
+            for precision, dense in forms:
+                how = precision + ", screened" * (not dense)
+                self.say(f"shipdet-engine in {how}, {len(self.grid)} tiles")
                 options = {
                     "engine": bench.engine,
                     "backend": backend,
                     "precision": precision,
                     "batch": bench.batch,
+                    "fast": bench.fast,
+                    "dense": dense,
                 }
                 file = self.folder / f"{len(self.rows)}.logits"
-                _apart(ours.fill_cache, options, len(self.grid))
+                _apart(ours.fill_cache, options, bench.settings, len(self.grid))
                 job = options, self.path, bench.scene is None, bench.settings, self.grid, file
                 self.rows.append(_apart(ours.measure, *job, time.time()))
                 self._logits.append(np.memmap(file, np.float32, "r", shape=self.shape))
@@ -129,7 +137,8 @@ class _Run:
         tiles = plain_tiles(
             self.path, self.bench.settings, self.engine, Scaling(**first["scaling"]), places
         )
-        np.save(self.folder / TILES, tiles)
+        channels = self.engine.manifest.network["channels"]
+        np.save(self.folder / TILES, np.repeat(tiles[:, None], channels, axis=1))
         (self.folder / CHECKPOINT).symlink_to(model.resolve())
         owned = [[logits[r.owned, c.owned] for r, c in places] for logits in self._logits]
 
@@ -190,6 +199,8 @@ def _reference_model(bench: Bench, engine: Engine) -> tuple[Path | None, str | N
         raise ModelError(f"{model}: not the checkpoint that {engine.folder} was built from")
     if not bench.sample:
         return None, "the sample is 0 tiles"
+    if engine.manifest.network.get("architecture") == "onnx":
+        return None, "they need a PyTorch network, and this engine was built from ONNX"
     if not is_the_engines:
         return None, "they need the engine's checkpoint, as --model"
     if not (find_spec("torch") and find_spec("scipy")):

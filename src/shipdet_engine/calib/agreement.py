@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-CONFIDENT_MARGIN = 2.2  # logits above the threshold: a score of 0.9 at the usual 0.5
+from shipdet_engine.engine.screen.audit import CONFIDENT_MARGIN
+
 FEWEST_TO_JUDGE = 50
 LEAST_KEPT, MOST_INVENTED, LEAST_IOU = 0.995, 0.005, 0.90
 

@@ -42,7 +42,7 @@ def check_fp32(
     peaks: dict[str, float] = defaultdict(float)
     for node in model.graph.node:
         ends = [abs(end) for each in (*node.input, *node.output) for end in ranges.get(each, ())]
-        peaks[part_of(node.name)] = max(peaks[part_of(node.name)], *ends)
+        peaks[part_of(node.name)] = max([peaks[part_of(node.name)], *ends])
     return Verdict(error, agreement, []), peaks
 
 

@@ -9,28 +9,15 @@ import numpy as np
 import onnx
 
 from shipdet_engine.calib.agreement import Agreement
-from shipdet_engine.calib.samples import Run, Sample, compare, emulated
+from shipdet_engine.calib.samples import Sample, compare, network_of, runner
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.engine.loader import WORTHWHILE_GAIN
-from shipdet_engine.engine.network import Network, seconds_per_tile, with_batch
+from shipdet_engine.engine.network import seconds_per_tile
 from shipdet_engine.errors import CalibrationError
 from shipdet_engine.export.graph import part_of
 from shipdet_engine.export.quantise import Form, Range, quantisable, quantise
 
 NEAR_THRESHOLD = 3  # logits; a change farther below it flips no pixel
-
-
-def network_of(backend: Backend, model: onnx.ModelProto) -> Network:
-    fixed = with_batch(model.SerializeToString(), 1)
-    shape = tuple(each.dim_value for each in fixed.graph.input[0].type.tensor_type.shape.dim)
-    return Network(backend.device, backend.load(backend.compile(fixed, 1), shape, 1))
-
-
-def runner(backend: Backend | None, model: onnx.ModelProto) -> Run:
-    if backend is None:
-        return emulated(model)
-    network = network_of(backend, model)
-    return lambda tile: network.logits(tile)[0]
 
 
 @dataclass(frozen=True)
@@ -75,7 +62,8 @@ class Int8Search:
         shapes = {each.name: each.type.tensor_type.shape.dim for each in inferred}
         sides: dict[str, int] = {}
         for layer in quantisable(self.base):
-            sides.setdefault(part_of(layer.name), shapes[layer.input[0]][-1].dim_value)
+            shape = shapes.get(layer.input[0])
+            sides.setdefault(part_of(layer.name), shape[-1].dim_value if shape else 0)
         stages = defaultdict(list)
         for part, side in sides.items():
             stages[side].append(part)

@@ -10,8 +10,12 @@ from onnx import numpy_helper
 
 from shipdet_engine.calib.agreement import Agreement
 from shipdet_engine.engine.answer import relative_error
+from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.engine.backends.torch import host_lane
 from shipdet_engine.engine.backends.torch_graph import TorchGraph
+from shipdet_engine.engine.network import Network, with_batch
 from shipdet_engine.export.quantise import Range
+from shipdet_engine.kernels.device import Host
 
 Run = Callable[[np.ndarray], np.ndarray]  # one normalised tile to its logits
 
@@ -37,11 +41,35 @@ def compare(run: Run, samples: Iterable[Sample], threshold: float) -> tuple[floa
     return error, agreement
 
 
-def emulated(model: onnx.ModelProto, ranges: dict[str, Range] | None = None) -> Run:
-    """The graph's exact arithmetic on the CPU. It widens `ranges` to every tensor's extremes."""
+def network_of(
+    backend: Backend | None, model: onnx.ModelProto, window: tuple[int, int] | None = None
+) -> Network:
+    """One lane of batch 1. With no backend, it is emulated."""
+    fixed = with_batch(model.SerializeToString(), 1, window)
+    if backend:
+        return Network(backend.device, backend.load(backend.compile(fixed, 1), 1))
+    return Network(Host(), [host_lane(fixed)])
+
+
+def runner(backend: Backend | None, model: onnx.ModelProto) -> Run:
+    network = network_of(backend, model)
+    return lambda tile: network.outputs(tile)[0]
+
+
+def emulated(
+    model: onnx.ModelProto,
+    ranges: dict[str, Range] | None = None,
+    means: dict[str, list[np.ndarray]] | None = None,
+) -> Run:
+    """The graph's exact arithmetic on the CPU. It widens `ranges` to every tensor's extremes.
+
+    Each tensor named in `means` gets its channels' means added there.
+    """
 
     def widen(name: str, values: torch.Tensor | np.ndarray) -> None:
         assert ranges is not None
+        if means and name in means:
+            means[name].append(np.asarray(values).mean(axis=(0, 2, 3)))
         low, high = ranges.get(name, (0.0, 0.0))
         ranges[name] = min(low, float(values.min())), max(high, float(values.max()))
 

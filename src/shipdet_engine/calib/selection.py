@@ -1,46 +1,65 @@
-"""Picks the tiles to calibrate on and those to judge on: the ones that hold ships."""
+"""Runs the network over the calibration scenes, and picks the tiles to fit on and to judge by."""
 
-import heapq
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from shipdet_engine.calib.agreement import FEWEST_TO_JUDGE
 from shipdet_engine.calib.samples import Run, Sample
+from shipdet_engine.calib.tiles import tiles_for
 from shipdet_engine.errors import CalibrationError
 
 MOST_CALIBRATED, MOST_HELD_OUT = 8, 12
+Tiles = Iterable[tuple[np.ndarray, np.ndarray]]  # normalised, each with the pixels that it owns
 
 
-def select(
-    scenes: Iterable[Iterable[tuple[np.ndarray, np.ndarray]]], reference: Run, threshold: float
-) -> tuple[list[Sample], list[Sample]]:
-    """Takes each scene's normalised tiles with their owned pixels.
+@dataclass(frozen=True, eq=False)
+class Seen:
+    scene: int
+    ships: int  # confident ones
+    sample: Sample
 
-    Whole scenes are held out where that leaves ships on both sides, and otherwise tiles are.
-    """
 
-    def scored(scene: int, tile: np.ndarray, owned: np.ndarray) -> tuple[int, int, Sample]:
-        sample = Sample(tile, reference(tile), owned)
-        return sample.agreement(sample.reference, threshold).confident, scene, sample
+@dataclass(frozen=True)
+class Selection:
+    calibrated: list[Sample]  # the richest of `taught`
+    taught: list[Sample]  # all that is not held out, with or without ships
+    judged: list[Sample]
 
-    every = (scored(index, *each) for index, tiles in enumerate(scenes) for each in tiles)
-    richest = heapq.nlargest(2 * (MOST_CALIBRATED + MOST_HELD_OUT), every, lambda each: each[0])
-    richest = [each for each in richest if each[0]]
-    held_scenes = list(dict.fromkeys(scene for _, scene, _ in richest))[::2]
-    by_scene = [scene in held_scenes for _, scene, _ in richest]
-    by_tile = [index % 3 != 1 for index in range(len(richest))]
 
-    for held in (by_scene, by_tile):
-        judged = [each for each, out in zip(richest, held, strict=True) if out][:MOST_HELD_OUT]
-        fitted = [each for each, out in zip(richest, held, strict=True) if not out][
-            :MOST_CALIBRATED
+def survey(scenes: Iterable[Tiles], reference: Run, threshold: float) -> list[Seen]:
+    seen = []
+    for scene, tiles in enumerate(scenes):
+        for tile, owned in tiles:
+            sample = Sample(tile, reference(tile), owned)
+            seen.append(
+                Seen(scene, sample.agreement(sample.reference, threshold).confident, sample)
+            )
+    return seen
+
+
+def select(seen: list[Seen], held_scenes: range = range(0)) -> Selection:
+    """Unless told which, it holds out whole scenes if both sides then have ships, else tiles."""
+    richest = sorted((each for each in seen if each.ships), key=lambda each: -each.ships)
+    side = len(seen[0].sample.tile) if seen else 1
+    scenes = held_scenes or list(dict.fromkeys(each.scene for each in richest))[::2]
+    by_scene = [each for each in richest if each.scene in scenes]
+    by_tile = [each for index, each in enumerate(richest) if index % 3 != 1]
+
+    for candidates in [by_scene] if held_scenes else [by_scene, by_tile]:
+        judged = candidates[: tiles_for(MOST_HELD_OUT, side)]
+        out = {*held_scenes, *(each.scene for each in judged if candidates is by_scene)}
+        taught = [each for each in seen if each.scene not in out and each not in judged]
+        calibrated = [each for each in richest if each in taught][
+            : tiles_for(MOST_CALIBRATED, side)
         ]
-        if fitted and sum(ships for ships, _, _ in judged) >= FEWEST_TO_JUDGE:
-            return [sample for *_, sample in fitted], [sample for *_, sample in judged]
-    found = sum(ships for ships, _, _ in richest)
+        if calibrated and sum(each.ships for each in judged) >= FEWEST_TO_JUDGE:
+            return Selection(
+                *([each.sample for each in part] for part in (calibrated, taught, judged))
+            )
     raise CalibrationError(
-        f"only {found} confident detections, in {len(richest)} tiles;"
-        f" INT8 needs some to calibrate on and {FEWEST_TO_JUDGE} more to judge by,"
+        f"only {sum(each.ships for each in richest)} confident detections, in {len(richest)} tiles;"
+        f" it takes some to calibrate on and {FEWEST_TO_JUDGE} more to judge by,"
         " so give more scenes that hold ships"
     )

@@ -1,24 +1,42 @@
 """Tiles of a scene in grey levels, scaled and cut exactly as `infer` does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
 
+from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.engine.grid import OVERLAP, Grid
 from shipdet_engine.engine.scaling import choose_scaling
-from shipdet_engine.engine.source import Source
+from shipdet_engine.engine.source import ArraySource, Source
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.kernels.device import Host
 from shipdet_engine.kernels.tiles import Normalisation, gather_tile
+
+USUAL_TILE, MOST_TIMES = 1024, 16
+
+
+def tiles_for(usual: int, side: int) -> int:
+    """The number of tiles of that side that stands for so many of the usual size."""
+    return usual * min(MOST_TIMES, max(1, (USUAL_TILE // side) ** 2))
+
+
+def other_exposures(greys: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """Tiles for a scout to learn from beside the user's: stretched harder, noisier, and made up."""
+    rng, side = np.random.default_rng(0), len(greys[0])
+    for grey in greys:
+        sea, noise = np.percentile(grey, 3), rng.uniform(0, 3) * rng.standard_normal(grey.shape)
+        yield (sea + (grey - sea) * rng.uniform(2, 6) + noise).clip(0, 255)
+    made_up = ArraySource(generate_scene(2 * USUAL_TILE - OVERLAP, USUAL_TILE, 200, seed=2)[0])
+    yield from (grey for grey, _ in grey_tiles(made_up, side, tiles_for(2, side)))
 
 
 def grey_tiles(
     source: Source, side: int, most: int, value_range: tuple[float, float] | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Up to `most` tiles, spread over the scene, each with the valid pixels that it owns."""
-    host, grid = Host(), Grid.over(source.shape, side, OVERLAP)
+    host, grid = Host(), Grid.over(source.shape, side, min(OVERLAP, side // 2))
     scaling = choose_scaling(source, host, value_range)
     places = [(rows, cols) for rows in grid.rows for cols in grid.cols]
     chosen = {places[i] for i in ((np.arange(most) + 0.5) * len(places) / most).astype(int)}

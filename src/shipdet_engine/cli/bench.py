@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
         raise SettingsError(f"--size must be 1 to {LARGEST_SIZE}, and --sample 0 or more")
     if options.json:
         check_output_file(options.json)
-    names = "scene", "size", "engine", "model", "precision", "batch", "sample"
+    names = "scene", "size", "engine", "model", "precision", "batch", "sample", "fast", "dense"
     bench = Bench(
         settings=Settings(options.band, options.range, options.threshold, options.overlap),
         backends=tuple(options.backend or [None]),
@@ -112,7 +112,7 @@ def _cells(row: dict[str, Any], our_seconds: float) -> list[str]:
         f"{row['seconds']:.4g}",
         f"{row['seconds'] / our_seconds:.2f}",
         f"{row['megapixels_per_second']:.3g}",
-        *(f"{seconds * 1e3:.4g}" for seconds in row["tile_latency"].values()),
+        *(f"{seconds * 1e3:.4g}" if seconds else "" for seconds in row["tile_latency"].values()),
         f"{row['start_up_seconds']:.1f}",
         f"{row['peak_memory_mb']:.0f}" if row["peak_memory_mb"] else "",
         str(row["tiles_run"]),
@@ -131,6 +131,9 @@ def _stages(row: dict[str, Any], labelling_seconds: float) -> str:
         f"Floors are for {row['rates']['precision']} at {rates}, as measured here.",
         f"Our kernels alone: {(row['gather_alone_seconds'] + labelling_seconds) * 1e3:.1f} ms.",
     ]
+    if screen := row["screen"]:
+        share, audit = screen["share_computed"], screen["audit"]["result"]
+        notes.append(f"The screen computed {share:.1%}, and its audit {audit}.")
     if row["gpu_memory_mb"]:
         notes.append(f"GPU memory in use: {row['gpu_memory_mb']:.0f} MB.")
     if row["joules"]:

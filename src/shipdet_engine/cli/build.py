@@ -1,11 +1,15 @@
-"""Turn a checkpoint into an engine folder, checked against the PyTorch reference."""
+"""Turn a checkpoint or an ONNX network into an engine folder, checked against its reference."""
 
 import argparse
+from dataclasses import asdict
 from pathlib import Path
+
+from tqdm import tqdm
 
 from shipdet_engine.builder import build
 from shipdet_engine.cli.options import add_pixel_options, printable
-from shipdet_engine.engine.folder import FASTEST_FIRST
+from shipdet_engine.engine.folder import FASTEST_FIRST, Rules
+from shipdet_engine.models.onnx_options import ENDINGS, OnnxOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,30 +24,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the lowest precision to include; int8 needs --calib (default: fp16)",
     )
     parser.add_argument(
-        "--calib",
-        type=Path,
-        nargs="+",
-        default=[],
-        metavar="SCENE",
-        help="scenes with ships: they calibrate int8, or else check fp16",
+        "--screen", action="store_true", help="compute only where ships can be; needs --calib"
     )
+    for name, text in (
+        ("calib", "scenes with ships: they fit int8 and the screen, or else check fp16"),
+        ("validate", "other scenes to judge by (default: some of --calib are held out)"),
+    ):
+        parser.add_argument(
+            f"--{name}", type=Path, nargs="+", default=[], metavar="SCENE", help=text
+        )
     parser.add_argument(
         "--pixel-size", type=float, metavar="METRES", help="that the model was trained at"
     )
     add_pixel_options(parser, overlap=False)
 
+    group = parser.add_argument_group("for an .onnx MODEL, which gets (grey - mean) / deviation")
+    for name in ("mean", "deviation"):
+        text = "in grey levels of 0 to 255: one, or one for each channel"
+        group.add_argument(f"--{name}", type=float, nargs="+", metavar="G", help=text)
+    group.add_argument(
+        "--channel", type=int, metavar="N", help="of the ships in its output, from 0"
+    )
+    group.add_argument("--ends-in", choices=ENDINGS, help="class-scores still need their softmax")
+    group.add_argument("--output-name", metavar="NAME", help="if it has several outputs")
+    group.add_argument("--tile", type=int, metavar="PX", help="if it takes any size (default: 512)")
+
 
 def run(options: argparse.Namespace) -> int:
-    names = "precision", "calib", "threshold", "pixel_size", "band", "range"
-    engine = build(
-        options.model, options.output, **{name: getattr(options, name) for name in names}
-    )
-    for graph in engine.manifest.graphs:
+    names = "precision", "screen", "calib", "validate", "threshold", "pixel_size", "band", "range"
+    chosen = {name: getattr(options, name) for name in (*names, *asdict(OnnxOptions()))}
+    with tqdm(bar_format="{elapsed} {desc}", leave=False, disable=None) as status:
+        chosen["say"] = lambda step: status.set_description_str(printable(step))
+        engine = build(options.model, options.output, **chosen)
+    screen = engine.manifest.screen
+    for graph in (graph for graph in engine.manifest.graphs if graph.role == "dense"):
         assert graph.gate
         print(f"{graph.precision} for {', '.join(graph.backends)}")
         print(f"  gate {graph.gate['summary']}; on {graph.gate['on']}")
         for precision, parts in (("fp32", graph.fp32_parts), ("floating point", graph.float_parts)):
             if parts:
                 print(f"  kept in {precision}: {', '.join(parts)}")
+        if screen:
+            print(_screened(screen.rules[graph.file]))
     print(printable(f"built {engine.folder}"))
     return 0
+
+
+def _screened(rules: Rules) -> str:
+    assert rules.gate
+    how = f"windows with a halo of {rules.halo}" if rules.shapes else "whole tiles"
+    how += ", and dense where in doubt" * bool(rules.doubt)
+    share = f"{rules.gate['share_computed']:.0%} of {rules.gate['on']}"
+    return f"  screened in {how}\n    gate {rules.gate['summary']}; computing {share}"

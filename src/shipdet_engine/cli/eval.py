@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--roc", type=Path, metavar="FILE", help="draw the ROC curves, as a PNG")
     parser.add_argument(
-        "--gate", action="store_true", help="also run fp32, and judge agreement with it"
+        "--gate", action="store_true", help="also run dense fp32, and judge agreement with it"
     )
     add_engine_options(parser)
     add_pixel_options(parser)
@@ -59,10 +59,11 @@ def run(options: argparse.Namespace) -> int:
     for path in filter(None, (options.json, options.roc)):
         check_output_file(path)
     detector, reference = Detector(**engine_options(options)), None
-    if options.gate and detector.graph.precision != "fp32":
-        reference = Detector(options.engine, options.backend, "fp32", options.batch)
+    if options.gate and (detector.graph.precision != "fp32" or detector.screens(settings)):
+        reference = Detector(**dict(engine_options(options), precision="fp32", dense=True))
 
-    evaluation = Evaluation(detector, settings, reference)
+    curves = bool(options.json or options.roc)
+    evaluation = Evaluation(detector, settings, reference, curves)
     for pair in tqdm(pairs, unit="image", leave=False, disable=None):
         if cause := evaluation.add(pair):
             complain(cause)
@@ -70,6 +71,10 @@ def run(options: argparse.Namespace) -> int:
     if not record["images"]:
         raise SceneError(f"{options.data[0]}: holds no image with a mask that fits it")
     print(as_text(record))
+    if curves and detector.screens(settings):
+        print("The ROC curves ran dense: a screen holds only from its own threshold up.")
+    elif detector.engine.manifest.screen and not (options.dense or detector.screens(settings)):
+        print("It ran dense: a screen holds only from its own threshold up.")
     if options.json:
         write_atomically(options.json, json.dumps(record, indent=2).encode() + b"\n")
     if options.roc:

@@ -7,6 +7,7 @@ from collections.abc import Generator
 from contextlib import closing, nullcontext
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -101,8 +102,7 @@ def summary(outcome: Outcome, folder: Path) -> str:
         f"{ships}, finished earlier"
         if outcome.skipped
         else f"{ships} in {record['seconds']['total']:.2f} s",
-        f"{record['backend']} {record['precision']}"
-        + f" (gate {record['gate']})" * (record["precision"] == "int8"),
+        *_how(record),
     ]
     if scene["not_located"]:
         facts.append(f"pixel positions only ({scene['not_located']})")
@@ -111,6 +111,17 @@ def summary(outcome: Outcome, folder: Path) -> str:
         size = f"{scene['pixel_size_m']:.3g} m pixels" + (f" as {searched:g} m" if searched else "")
         facts.append(size + (f" (model {trained:g} m)" if trained else ""))
     return printable(f"{outcome.scene}: {', '.join(facts)} -> {folder / record['outputs']['csv']}")
+
+
+def _how(record: dict[str, Any]) -> list[str]:
+    runtime, screen = f"{record['backend']} {record['precision']}", record["screen"]
+    if screen and not screen["dense_because"]:
+        share = f"{screen['share_computed']:.1%} computed"
+        return [f"{runtime} screened (gate {screen['gate']})", share, "audit passed"]
+    dense = runtime + f" (gate {record['gate']})" * (record["precision"] == "int8")
+    if not screen:
+        return [dense]
+    return [dense, f"{'redone' if screen['audit'] else 'run'} dense ({screen['dense_because']})"]
 
 
 def _outcomes(

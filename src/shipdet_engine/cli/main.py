@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from shipdet_engine.cli import bench, build, demo, doctor, infer
+from shipdet_engine.cli import bench, build, demo, doctor, infer, train
 from shipdet_engine.cli import eval as evaluate
 from shipdet_engine.cli.options import complain
 from shipdet_engine.errors import ShipdetError
@@ -17,6 +17,7 @@ COMMANDS = {
     "infer": infer,
     "build": build,
     "bench": bench,
+    "train": train,
     "eval": evaluate,
     "doctor": doctor,
 }

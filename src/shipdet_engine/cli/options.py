@@ -26,9 +26,14 @@ def printable(text: str) -> str:
 
 def add_engine_options(parser: argparse.ArgumentParser, many_backends: bool = False) -> None:
     group = parser.add_argument_group("engine")
-    group.add_argument(
+    which = group.add_mutually_exclusive_group()
+    which.add_argument(
         "--engine", type=Path, help="a folder from build (default: the bundled model)"
     )
+    which.add_argument(
+        "--fast", action="store_true", help="the bundled model, screened, in its fastest precision"
+    )
+    group.add_argument("--dense", action="store_true", help="leave the engine's screen unused")
     backend: dict[str, Any] = {"action": "append"} if many_backends else {}
     group.add_argument("--backend", choices=NAMES, help="default: the fastest present", **backend)
     group.add_argument(
@@ -37,12 +42,16 @@ def add_engine_options(parser: argparse.ArgumentParser, many_backends: bool = Fa
     group.add_argument("--batch", type=int, metavar="N", help="default: measured on a GPU, else 1")
 
 
-def add_pixel_options(parser: argparse.ArgumentParser, overlap: bool = True) -> Any:
-    group = parser.add_argument_group("pixels")
+def add_band_options(group: Any) -> None:
     group.add_argument("--band", metavar="N", help="the band's number from 1, or its name")
     group.add_argument(
         "--range", type=float, nargs=2, metavar=("LO", "HI"), help="the values of grey 0 and 255"
     )
+
+
+def add_pixel_options(parser: argparse.ArgumentParser, overlap: bool = True) -> Any:
+    group = parser.add_argument_group("pixels")
+    add_band_options(group)
     group.add_argument(
         "--threshold", type=float, metavar="P", help="the least score of a ship's pixel"
     )
@@ -62,7 +71,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def engine_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("engine", "backend", "precision", "batch")}
+    names = "engine", "backend", "precision", "batch", "fast", "dense"
+    return {name: getattr(options, name) for name in names}
 
 
 def check_output_file(path: Path) -> None:

@@ -1,9 +1,13 @@
 """One tile and the reference's answer to it. A compiled network must repeat that to be trusted."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+
+from shipdet_engine.kernels import windows
+from shipdet_engine.kernels.device import Host
 
 CELL = 4  # the highest logit of each cell is kept: a sixteenth of the bytes, and every ship's peak
 TOLERANCES = {"fp32": 1e-3, "fp16": 5e-2}
@@ -24,22 +28,50 @@ class Answer:
 
     @classmethod
     def record(cls, grey: np.ndarray, logits: np.ndarray) -> "Answer":
-        return cls(grey, _cell_peaks(logits))
+        return cls(grey, cell_peaks(logits))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Answer":
-        with np.load(io.BytesIO(data)) as arrays:
-            return cls(arrays["grey"], arrays["peaks"])
+        return cls(**unpacked(data))
 
     def to_bytes(self) -> bytes:
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, grey=self.grey, peaks=self.peaks)
-        return buffer.getvalue()
+        return packed(vars(self))
 
     def error(self, logits: np.ndarray) -> float:
-        return relative_error(_cell_peaks(logits), self.peaks)
+        return error_against(self.peaks, logits)
+
+    def window(self, tile: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """A windows graph's input, from the normalised `tile`, round the answer's highest logit."""
+        peak = CELL * np.array(np.unravel_index(self.peaks.argmax(), self.peaks.shape))
+        corner = (peak - np.array(shape) // 2).clip(0, len(tile) - np.array(shape))
+        table = np.array([[0, 0, *(corner - corner % windows.CELL)]], np.int64)
+        window = np.empty((1, 3, *shape), np.float32)
+        windows.gather_windows(Host(), tile, table, window)
+        return window[0]
 
 
-def _cell_peaks(logits: np.ndarray) -> np.ndarray:
-    cells = logits.shape[-1] // CELL
-    return logits.reshape(cells, CELL, cells, CELL).max(axis=(1, 3))
+def error_against(peaks: np.ndarray, logits: np.ndarray) -> float:
+    return relative_error(cell_peaks(logits), peaks)
+
+
+def cell_peaks(logits: np.ndarray) -> np.ndarray:
+    height, width = logits.shape[-2:]
+    image, cell = logits.reshape(height, width), min(CELL, height, width)
+    rows, cols = height // cell, width // cell
+    return image[: rows * cell, : cols * cell].reshape(rows, cell, cols, cell).max(axis=(1, 3))
+
+
+def answer_key(window: tuple[int, int] | None) -> str:
+    """Of a screen's graph, among that screen's recorded answers."""
+    return "{}x{}".format(*window) if window else "scout"
+
+
+def packed(arrays: Mapping[str, np.ndarray]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)  # type: ignore[arg-type]
+    return buffer.getvalue()
+
+
+def unpacked(data: bytes) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(data)) as arrays:
+        return dict(arrays)

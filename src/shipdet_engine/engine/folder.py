@@ -7,10 +7,11 @@ from typing import Any
 
 from shipdet_engine.errors import EngineError
 from shipdet_engine.kernels.tiles import Normalisation
+from shipdet_engine.kernels.windows import CELL
 from shipdet_engine.storage import sha256
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+MANIFEST, SCOUT = "manifest.json", "scout.onnx"
 FASTEST_FIRST = ("int8", "fp16", "fp32")
 
 
@@ -29,6 +30,24 @@ class Graph(StoredFile):
     fp32_parts: list[str] = field(default_factory=list)  # left out of FP16
     float_parts: list[str] = field(default_factory=list)  # left out of INT8
     gate: dict[str, Any] | None = None
+    largest_batch: int | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How a screen works with one dense graph, and the gate that it passed so."""
+
+    cutoff: float  # the scout's logit that marks a cell
+    halo: int = 0
+    shapes: list[list[int]] = field(default_factory=list)  # with none, marked tiles run whole
+    doubt: float = 0.0  # a tile with a peak this near the threshold runs dense
+    gate: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Screen:
+    answers: StoredFile
+    rules: dict[str, Rules]  # by the dense graph's file
 
 
 @dataclass(frozen=True)
@@ -40,10 +59,11 @@ class Manifest:
     threshold: float
     answer: StoredFile
     graphs: list[Graph]
+    screen: Screen | None = None
 
     @property
     def files(self) -> list[StoredFile]:
-        return [self.answer, *self.graphs]
+        return [self.answer, *self.graphs, *([self.screen.answers] if self.screen else [])]
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -64,6 +84,12 @@ class Engine:
         except (ValueError, TypeError) as fault:
             raise EngineError(f"{folder / MANIFEST}: not a valid manifest: {fault}") from None
         self.fingerprint = sha256(self.manifest.to_json().encode())
+
+    @property
+    def backends(self) -> set[str]:
+        return {
+            n for graph in self.manifest.graphs if graph.role == "dense" for n in graph.backends
+        }
 
     def read(self, stored: StoredFile) -> bytes:
         path = self.folder / stored.file
@@ -88,6 +114,15 @@ class Engine:
             )
         return usable[precision]
 
+    def screen_graphs(self, dense: Graph) -> tuple[Graph, Graph | None]:
+        """The scout, and the graph for windows that goes with that dense graph, if any."""
+        parts = {graph.file: graph for graph in self.manifest.graphs}
+        return parts[SCOUT], parts.get(windows_file(dense.file))
+
+
+def windows_file(dense_file: str) -> str:
+    return "windows." + dense_file.removeprefix("dense.")
+
 
 def store(folder: Path, name: str, data: bytes) -> tuple[str, str]:
     """Writes a file of an engine, and returns what the manifest keeps of it."""
@@ -108,10 +143,35 @@ def _parse(entries: dict[str, Any]) -> Manifest:
         threshold=float(entries["threshold"]),
         answer=StoredFile(**entries["answer"]),
         graphs=[Graph(**graph) for graph in entries["graphs"]],
+        screen=_parse_screen(entries["screen"]) if entries.get("screen") else None,
     )
+    _check_screen(manifest)
     if not (0 < manifest.threshold < 1 and manifest.input.deviation > 0 and manifest.tile >= 32):
         raise ValueError("its threshold, deviation or tile is out of range")
     for stored in manifest.files:
         if Path(stored.file).name != stored.file:
             raise ValueError(f"{stored.file} is outside the folder")
     return manifest
+
+
+def _parse_screen(entries: dict[str, Any]) -> Screen:
+    rules = {file: Rules(**each) for file, each in dict(entries["rules"]).items()}
+    return Screen(StoredFile(**entries["answers"]), rules)
+
+
+def _check_screen(manifest: Manifest) -> None:
+    """The kernels trust a window to lie inside its tile."""
+    files = {graph.file for graph in manifest.graphs}
+    for graph in manifest.graphs:
+        if not manifest.screen or graph.role != "dense":
+            continue
+        rules = manifest.screen.rules[graph.file]
+        if SCOUT not in files or (rules.shapes and windows_file(graph.file) not in files):
+            raise ValueError("a graph of its screen is not listed")
+        for height, width in rules.shapes:
+            in_cells = not any(n % CELL for n in (height, width, rules.halo, manifest.tile))
+            if (
+                not (in_cells and 0 <= 2 * rules.halo < min(height, width))
+                or max(height, width) > manifest.tile
+            ):
+                raise ValueError(f"its windows of {height} x {width} do not fit its tile and halo")

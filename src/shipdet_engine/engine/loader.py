@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shipdet_engine.engine.answer import Answer
+from shipdet_engine.engine.answer import Answer, answer_key, error_against, unpacked
 from shipdet_engine.engine.backends.interface import (
     Backend,
     OutOfMemoryError,
@@ -24,7 +24,9 @@ FEWEST_TILES_FOR_TWO_LANES = 12
 def precisions_for(engine: Engine, backend: Backend) -> list[str]:
     """Those worth running, fastest first. A CPU only emulates FP16."""
     present = {
-        graph.precision for graph in engine.manifest.graphs if backend.name in graph.backends
+        graph.precision
+        for graph in engine.manifest.graphs
+        if graph.role == "dense" and backend.name in graph.backends
     }
     return [
         each
@@ -45,12 +47,18 @@ def lanes_for(device: Device, tiles: int) -> int:
 
 
 class NetworkLoader:
-    def __init__(self, engine: Engine, backend: Backend, graph: Graph) -> None:
-        self.engine, self.backend, self.graph = engine, backend, graph
+    """A graph for windows is loaded at the height and width of one `window`."""
+
+    def __init__(
+        self, engine: Engine, backend: Backend, graph: Graph, window: tuple[int, int] | None = None
+    ) -> None:
+        self.engine, self.backend, self.graph, self._window = engine, backend, graph, window
 
     def load(self, lanes: int, batch: int | None = None) -> Network:
         """With no `batch`, a GPU's is chosen by measurement on first use, and a CPU's is 1."""
-        slot = PlanSlot(self.graph.sha256, self.backend.identity, lanes, batch)
+        if self.graph.largest_batch:
+            batch = min(batch or self.graph.largest_batch, self.graph.largest_batch)
+        slot = PlanSlot(self.graph.sha256, self._window, self.backend.identity, lanes, batch)
         device, crowded = self.backend.device, False
         free, cached = device.free_memory(), slot.read()
         if cached and free <= ROOMIER * (cached.limited_at or free):
@@ -76,8 +84,13 @@ class NetworkLoader:
 
     def check(self, network: Network) -> float:
         """The error against the recorded answer; raises if it is too large."""
-        answer = Answer.from_bytes(self.engine.read(self.engine.manifest.answer))
-        error = max(answer.error(logits) for logits in network.logits(answer.grey))
+        manifest = self.engine.manifest
+        answer = Answer.from_bytes(self.engine.read(manifest.answer))
+        tile, peaks = manifest.input.apply(answer.grey), answer.peaks
+        if manifest.screen and self.graph.role != "dense":
+            peaks = unpacked(self.engine.read(manifest.screen.answers))[answer_key(self._window)]
+            tile = answer.window(tile, self._window) if self._window else tile
+        error = max(error_against(peaks, logits) for logits in network.outputs(tile))
         if error > (limit := self.graph.tolerance):
             advice = "another --backend" if self.graph.precision == "fp32" else "--precision fp32"
             raise BackendError(
@@ -119,14 +132,12 @@ class NetworkLoader:
         return seconds_per_tile(network)
 
     def _compile(self, batch: int, lanes: int) -> Plan:
-        model = with_batch(self.engine.read(self.graph), batch)
+        model = with_batch(self.engine.read(self.graph), batch, self._window)
         return Plan(self.backend.compile(model, lanes), batch, lanes)
 
     def _start(self, plan: Plan, check: bool = True) -> Network:
-        manifest = self.engine.manifest
-        shape = plan.batch, 1, manifest.tile, manifest.tile
-        lanes = self.backend.load(plan.data, shape, plan.lanes)
-        network = Network(self.backend.device, lanes, manifest.input)
+        lanes = self.backend.load(plan.data, plan.lanes)
+        network = Network(self.backend.device, lanes, self.engine.manifest.input)
         if check:
             self.check(network)
         return network

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from shipdet_engine.engine.grid import Grid
 from shipdet_engine.kernels.tiles import Span
 
 # Gets a first row's index and the logits of some rows, from the top of the scene to the bottom.
-# Nodata and skipped tiles are NaN.
+# Nodata and unwanted tiles are NaN, and what a screen left out is minus infinity.
 LogitSink = Callable[[int, np.ndarray], None]
+# Opens one. A scene that fails its audit starts again, with a new sink.
+SinkOpener = Callable[[], AbstractContextManager[LogitSink]]
 
 
 class LogitRows:

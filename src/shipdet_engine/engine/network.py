@@ -1,13 +1,14 @@
 """A graph that is loaded on a device, ready to run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shipdet_engine.engine.backends.interface import (
-    Lane,
-)
+from shipdet_engine.engine.backends.interface import Lane
 from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.kernels.device import Device
 from shipdet_engine.kernels.tiles import Normalisation
@@ -21,6 +22,19 @@ class Network:
     device: Device
     lanes: list[Lane]
     normalisation: Normalisation = Normalisation()  # noqa: RUF009 - it is frozen
+    _idle: SimpleQueue[Lane] = field(default_factory=SimpleQueue)
+
+    def __post_init__(self) -> None:
+        for lane in self.lanes:
+            self._idle.put(lane)
+
+    @contextmanager
+    def idle_lane(self) -> Iterator[Lane]:
+        lane = self._idle.get()
+        try:
+            yield lane
+        finally:
+            self._idle.put(lane)
 
     @property
     def batch(self) -> int:
@@ -32,18 +46,25 @@ class Network:
 
     def logits(self, grey: np.ndarray) -> np.ndarray:
         """One tile of grey levels through every slot of a lane, for checks."""
-        lane, tile = self.lanes[0], self.normalisation.apply(grey)
+        return self.outputs(self.normalisation.apply(grey))
+
+    def outputs(self, tile: np.ndarray) -> np.ndarray:
+        lane = self.lanes[0]
         with self.device.finishing(lane.stream):
             lane.tiles[...] = self.device.upload(tile)
             return self.device.download(lane.run())[:, 0]
 
 
-def with_batch(graph: bytes, batch: int) -> "ModelProto":
+def with_batch(graph: bytes, batch: int, window: tuple[int, int] | None = None) -> "ModelProto":
+    """A graph for windows also gets its height and width."""
     import onnx  # it is slow to import, and a cached plan does not need it
 
     model = onnx.load_from_string(graph)
     for end in (*model.graph.input, *model.graph.output):
-        end.type.tensor_type.shape.dim[0].dim_value = batch
+        sizes = end.type.tensor_type.shape.dim
+        sizes[0].dim_value = batch
+        if window:
+            sizes[2].dim_value, sizes[3].dim_value = window
     return model
 
 

@@ -23,6 +23,11 @@ class Tile:
     rows: Span
     cols: Span
 
+    def on_host(self, device: Device) -> "Tile":
+        """With its mask of valid pixels there. The pixels stay where they are."""
+        valid = None if self.strip.valid is None else device.download(self.strip.valid)
+        return Tile(Strip(self.strip.pixels, valid), self.rows, self.cols)
+
 
 class TileReader:
     """The tiles worth computing, in reading order. Reading starts at once, on a thread."""

@@ -1,7 +1,7 @@
 """Writes an ONNX graph node by node. Precision lives in the graph, as TensorRT 11 requires."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +11,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 OPSET = 19
-IR_VERSION = 9  # that opset's own; the onnx package's default can be too new for a runtime
 INPUT, OUTPUT = "tiles", "logits"
+TO_THE_END = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ def part_of(tensor_name: str) -> str:
 class GraphWriter:
     """Nodes belong to named parts. Given `half_except`, all parts but those are FP16."""
 
-    def __init__(self, half_except: Collection[str] | None = None) -> None:
-        self.input = Value(INPUT)
+    def __init__(self, half_except: Collection[str] | None = None, opset: int = OPSET) -> None:
+        self.input, self._opset = Value(INPUT), opset
         self._half_except = half_except
         self._part, self._half = "", False
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[tuple[str, str]] = Counter()
         self._casts: dict[Value, Value] = {}
 
     @contextmanager
@@ -66,21 +66,41 @@ class GraphWriter:
         self._constants.append(numpy_helper.from_array(array, name))
         return name
 
-    def finish(self, logits: Value, tile: int) -> onnx.ModelProto:
-        """Input and output are FP32 (batch, 1, tile, tile) in every precision."""
+    def reshape(self, x: Value, *shape: int) -> Value:
+        return self.node("Reshape", x, np.array(shape))
+
+    def transpose(self, x: Value, *order: int) -> Value:
+        return self.node("Transpose", x, perm=order)
+
+    def slice(
+        self, x: Value, axis: int, start: int, stop: int = TO_THE_END, step: int = 1
+    ) -> Value:
+        return self.node("Slice", x, *np.array([[start], [stop], [axis], [step]]))
+
+    def double(self, x: Value, corners: str) -> Value:
+        scales = self.constant(np.array([1, 1, 2, 2], np.float32))
+        mode = {"mode": "linear", "coordinate_transformation_mode": corners}
+        return self.node("Resize", x, "", scales, **mode)
+
+    def finish(self, logits: Value, tile: int, cells: int | None = None) -> onnx.ModelProto:
+        """(batch, 1, tile, tile) in, and the same out unless there are `cells` along a side."""
+        return self.finish_as(logits, [1, tile, tile], [1, cells or tile, cells or tile])
+
+    def finish_as(self, logits: Value, *shapes: Sequence[int | str]) -> onnx.ModelProto:
+        """Input and output are FP32 in every precision, and have a batch before their shapes."""
         with self.in_fp32():
             self.cast(logits)
         self._nodes[-1].output[0] = OUTPUT
         ends = (
-            [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", 1, tile, tile])]
-            for name in (INPUT, OUTPUT)
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])]
+            for name, shape in zip((INPUT, OUTPUT), shapes, strict=True)
         )
         graph = helper.make_graph(self._nodes, "network", next(ends), next(ends), self._constants)
+        opsets = [helper.make_opsetid("", self._opset)]
+        # The onnx package's own IR version can be too new for a runtime.
+        oldest = helper.find_min_ir_version_for(opsets)
         return helper.make_model(
-            graph,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-            producer_name="shipdet-engine",
+            graph, opset_imports=opsets, ir_version=oldest, producer_name="shipdet-engine"
         )
 
     def _input(self, item: Value | np.ndarray | str) -> str:
@@ -95,8 +115,8 @@ class GraphWriter:
             return self.constant(item.astype(np.float16 if self._half else np.float32))
 
     def _append(self, operator: str, inputs: list[str], attributes: dict[str, Any]) -> Value:
-        # Counting by operator leaves a tensor's name the same however many casts there are.
-        self._counts[operator] += 1
-        name = f"{self._part}/{operator}_{self._counts[operator]}"
+        # Counted so, a tensor keeps its name in every precision, and in a graph for windows.
+        self._counts[self._part, operator] += 1
+        name = f"{self._part}/{operator}_{self._counts[self._part, operator]}"
         self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return Value(name, self._half)

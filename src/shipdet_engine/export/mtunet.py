@@ -8,51 +8,70 @@
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnx
 
+from shipdet_engine.export.blueprint import EPSILON, Blueprint, HalfExcept, Weights, folded
 from shipdet_engine.export.graph import GraphWriter, Value
+from shipdet_engine.export.windows import WindowWriter
 
 GRID = 64  # tokens along a side
 TILE = 16 * GRID
-EPSILON = 1e-5
 CONTEXT_PARTS = ("vit2", "vit3", "vit4", "vit5")  # on F3, F2, F1 and F0
+FUSION = "conv3_1_1"
 
 
-def export_mtunet(
-    weights: Mapping[str, np.ndarray], half_except: Collection[str] | None = None
-) -> onnx.ModelProto:
-    """The graph takes one channel of normalised grey. It is FP32 unless given `half_except`."""
+def blueprint(weights: Weights) -> Blueprint:
+    dense, windows = partial(export_mtunet, weights), partial(export_windows, weights)
+    return Blueprint(dense, CONTEXT_PARTS, windows, context=f"{FUSION}.0/Concat_1")
+
+
+def export_mtunet(weights: Weights, half_except: HalfExcept = None) -> onnx.ModelProto:
+    """The graph takes one channel of normalised grey."""
     graph = GraphWriter(half_except)
-    network = _Network(graph, weights)
-    maps = [network.stage("conv0_0", graph.input)]
-    for level in range(1, 5):
-        maps.append(network.stage(f"conv{level}_0", network.halve(maps[-1])))
+    network = _Network(graph, weights, graph.input)
+    maps = network.encode()
     context = [network.vit(name, maps[3 - i]) for i, name in enumerate(CONTEXT_PARTS)]
-    x = network.stage("conv3_1_1", *context, maps[4])
-    for level in range(3, -1, -1):
-        x = network.stage(f"conv{level}_{4 - level}", maps[level], network.double(x))
-    with graph.part("final"):
-        logits = network.conv(x, network.weight("final.weight"), network.weight("final.bias"))
-    return graph.finish(logits, TILE)
+    x = network.stage(FUSION, *context, maps[4])
+    return graph.finish(
+        network.decode(maps, x, lambda x, _: graph.double(x, "align_corners")), TILE
+    )
+
+
+def export_windows(
+    weights: Weights, fusion_means: np.ndarray, half_except: HalfExcept = None
+) -> onnx.ModelProto:
+    """The convolutions alone, on any part of a tile, with the ViTs' outputs at their means."""
+    graph = WindowWriter(TILE, half_except)
+    network = _Network(graph, weights, graph.grey)
+    maps = network.encode()
+    with graph.part(f"{FUSION}.0"):
+        x = network.fuse_with_means(f"{FUSION}.0", maps[4], fusion_means, graph.ones(level=4))
+    return graph.finish_windows(network.decode(maps, x, graph.double_in_tile))
 
 
 class _Network:
-    def __init__(self, graph: GraphWriter, weights: Mapping[str, np.ndarray]) -> None:
-        self.graph, self.node, self.weights = graph, graph.node, weights
+    def __init__(self, graph: GraphWriter, weights: Weights, grey: Value) -> None:
+        self.graph, self.node, self.weights, self.grey = graph, graph.node, weights, grey
 
     def weight(self, key: str) -> np.ndarray:
         return self.weights[key].astype(np.float64)
 
-    def halve(self, x: Value) -> Value:
-        return self.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    def encode(self) -> list[Value]:
+        maps = [self.stage("conv0_0", self.grey)]
+        for level in range(1, 5):
+            halved = self.node("MaxPool", maps[-1], kernel_shape=[2, 2], strides=[2, 2])
+            maps.append(self.stage(f"conv{level}_0", halved))
+        return maps
 
-    def double(self, x: Value) -> Value:
-        scales = self.graph.constant(np.array([1, 1, 2, 2], np.float32))
-        aligned = {"coordinate_transformation_mode": "align_corners"}
-        return self.node("Resize", x, "", scales, mode="linear", **aligned)
+    def decode(self, maps: list[Value], x: Value, double: Callable[[Value, int], Value]) -> Value:
+        for level in range(3, -1, -1):
+            x = self.stage(f"conv{level}_{4 - level}", maps[level], double(x, level))
+        with self.graph.part("final"):
+            return self.conv(x, *folded(self.weights, "final"))
 
     def stage(self, name: str, *inputs: Value) -> Value:
         index = 0
@@ -64,19 +83,30 @@ class _Network:
         return inputs[0]
 
     def block(self, name: str, x: Value) -> Value:
-        y = self.node("LeakyRelu", self.conv_bn(x, f"{name}.conv1", f"{name}.bn1"), alpha=0.01)
+        y = self.conv_bn(x, f"{name}.conv1", f"{name}.bn1")
         if f"{name}.shortcut.0.weight" in self.weights:
             x = self.conv_bn(x, f"{name}.shortcut.0", f"{name}.shortcut.1")
-        y = self.conv_bn(y, f"{name}.conv2", f"{name}.bn2")
-        return self.node("LeakyRelu", self.node("Add", y, x), alpha=0.01)
+        return self.rest_of_block(name, y, x)
+
+    def fuse_with_means(self, name: str, x: Value, means: np.ndarray, ones: Value) -> Value:
+        """A block whose first input channels are constant. `x` holds the others."""
+        first, first_bias = folded(self.weights, f"{name}.conv1", f"{name}.bn1")
+        skip, skip_bias = folded(self.weights, f"{name}.shortcut.0", f"{name}.shortcut.1")
+        count = first.shape[1] - len(first)
+        y = self.conv(x, first[:, count:], first_bias)
+        x = self.conv(x, skip[:, count:], skip_bias + skip[:, :count, 0, 0] @ means[:count])
+        # Not a bias, since zero padding makes it differ at the edges.
+        constant = np.einsum("oikl,i->okl", first[:, :count], means[:count])[:, None]
+        y = self.node("Add", self.conv(ones, constant, np.zeros(len(first))), y)
+        return self.rest_of_block(name, y, x)
+
+    def rest_of_block(self, name: str, first: Value, skip: Value) -> Value:
+        y = self.conv_bn(self.node("LeakyRelu", first, alpha=0.01), f"{name}.conv2", f"{name}.bn2")
+        return self.node("LeakyRelu", self.node("Add", y, skip), alpha=0.01)
 
     def conv_bn(self, x: Value, conv: str, bn: str) -> Value:
-        gain = self.weight(f"{bn}.weight") / np.sqrt(self.weight(f"{bn}.running_var") + EPSILON)
-        kernel = self.weight(f"{conv}.weight") * gain[:, None, None, None]
-        bias = (self.weight(f"{conv}.bias") - self.weight(f"{bn}.running_mean")) * gain
-        if x == self.graph.input:
-            kernel = kernel.sum(axis=1, keepdims=True)
-        return self.conv(x, kernel, bias + self.weight(f"{bn}.bias"))
+        kernel, bias = folded(self.weights, conv, bn)
+        return self.conv(x, kernel.sum(axis=1, keepdims=True) if x == self.grey else kernel, bias)
 
     def conv(self, x: Value, kernel: np.ndarray, bias: np.ndarray) -> Value:
         return self.node("Conv", x, kernel, bias, pads=[kernel.shape[-1] // 2] * 4)
@@ -85,13 +115,13 @@ class _Network:
         layer = f"{name}.transformer.layer_blocks.0"
         with self.graph.part(name):
             with_class = self.tokens(name, features)
-            x = self.node("Slice", with_class, *np.array([[1], [1 + GRID**2], [1]]))
+            x = self.graph.slice(with_class, 1, 1)
             attended = self.attention(f"{layer}.multi_head_attention", x, with_class)
             x = self.layer_norm(f"{layer}.layer_norm1", self.node("Add", x, attended))
             mixed = self.mlp(f"{layer}.mlp.mlp_layers", x)
             x = self.layer_norm(f"{layer}.layer_norm2", self.node("Add", x, mixed))
-            x = self.node("Transpose", x, perm=[0, 2, 1])
-            return self.node("Reshape", x, np.array([0, 0, GRID, GRID]))
+            x = self.graph.transpose(x, 0, 2, 1)
+            return self.graph.reshape(x, 0, 0, GRID, GRID)
 
     def tokens(self, name: str, features: Value) -> Value:
         """(batch, 4097, width): the class token, then the lattices, with positions added."""
@@ -100,8 +130,8 @@ class _Network:
         kernel = projection.reshape(len(projection), points, points, -1).transpose(0, 3, 1, 2)
         bias = self.weight(f"{name}.projection.bias")
         x = self.node("Conv", features, kernel, bias, dilations=[GRID, GRID])
-        x = self.node("Reshape", x, np.array([0, 0, GRID**2]))
-        x = self.node("Transpose", x, perm=[0, 2, 1])
+        x = self.graph.reshape(x, 0, 0, GRID**2)
+        x = self.graph.transpose(x, 0, 2, 1)
         table = self.weight(f"{name}.embedding")
         table[0] += self.weight(f"{name}.cls_token").ravel()
         return self.node("Add", self.node("Pad", x, np.array([0, 1, 0, 0, 0, 0])), table[None])
@@ -113,10 +143,10 @@ class _Network:
         def head(x: Value, matrix: np.ndarray) -> Value:
             # With a bias, even of zeros, TensorRT fuses the attention at every batch size.
             x = self.linear(x, matrix, np.zeros(width))
-            return self.node("Reshape", x, np.array([0, 1, -1, width]))
+            return self.graph.reshape(x, 0, 1, -1, width)
 
         query = head(tokens, qkv[0::3] * width / 2)
-        key = self.node("Transpose", head(with_class, qkv[1::3]), perm=[0, 1, 3, 2])
+        key = self.graph.transpose(head(with_class, qkv[1::3]), 0, 1, 3, 2)
         value = head(with_class, self.weight(f"{name}.out_attention.weight") @ qkv[2::3])
         # The scores are large and the softmax sharp. TensorRT reads these casts as a request to
         # accumulate in FP32, and still fuses.
@@ -125,7 +155,7 @@ class _Network:
         shares = self.node("Softmax", scores, axis=-1)
         with self.graph.in_fp32():
             x = self.node("MatMul", shares, value)
-        return self.node("Reshape", x, np.array([0, -1, width]))
+        return self.graph.reshape(x, 0, -1, width)
 
     def mlp(self, name: str, x: Value) -> Value:
         x = self.linear(x, self.weight(f"{name}.0.weight"), self.weight(f"{name}.0.bias"))

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from shipdet_engine.export.graph import INPUT, OUTPUT, part_of
+from shipdet_engine.export.graph import INPUT, part_of
 
 Range = tuple[float, float]
 MOVES_VALUES = ("MaxPool", "Resize", "Concat")  # as good on integers, and much cheaper
@@ -37,13 +37,22 @@ def quantisable(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     The ViTs' products stay as they are: TensorRT fuses no INT8 attention, and OpenVINO's INT8 MLP
     is slower than its FP32 one.
     """
-    casts = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "Cast"}
-    ends = {INPUT, OUTPUT, casts.get(OUTPUT)}
+    nodes, constants = model.graph.node, {each.name for each in model.graph.initializer}
+    after_one: set[str] = set()
+    before_one: set[str] = set()
+    for node in nodes:
+        if node.op_type == "Conv" or after_one.intersection(node.input):
+            after_one.add(node.output[0])
+    for node in reversed(nodes):
+        if node.op_type.startswith("Conv") or node.output[0] in before_one:
+            before_one.update(node.input)
     return [
         node
-        for node in model.graph.node
+        for node in nodes
         if node.op_type == "Conv"
-        and not ends & {casts.get(node.input[0], node.input[0]), node.output[0]}
+        and node.input[0] in after_one
+        and node.output[0] in before_one
+        and node.input[1] in constants
     ]
 
 
@@ -61,12 +70,25 @@ def quantise(
     for layer in layers:
         rewriter.want_integers(layer, 0)
     outputs = {layer.output[0] for layer in layers}
+    constants = {each.name for each in result.graph.initializer}
     for node in result.graph.node:
         # A residual sum fuses into its convolution only if the skip arrives as integers too.
-        if node.op_type == "Add" and node.input[0] in outputs:
+        if node.op_type == "Add" and node.input[0] in outputs and node.input[1] not in constants:
             rewriter.want_integers(node, 1)
+        # In a window, that makes the copies which follow a quarter of the size.
+        if (
+            node.op_type == "Resize"
+            and _mode(node) == b"nearest"
+            and node.input[0] in ranges
+            and part_of(node.name) not in float_parts
+        ):
+            rewriter.want_integers(node, 0)
     rewriter.finish(layers)
     return result
+
+
+def _mode(resize: onnx.NodeProto) -> bytes:
+    return next((each.s for each in resize.attribute if each.name == "mode"), b"nearest")
 
 
 class _Rewriter:
@@ -78,12 +100,16 @@ class _Rewriter:
         self._groups: dict[str, set[str]] = {}  # tensors that share a scale
         self._nodes: list[onnx.NodeProto] = []
         self._types: dict[str, np.dtype] = {INPUT: np.dtype(np.float32)}
+        self._types |= {name: array.dtype for name, array in self._arrays.items()}
         for node in graph.node:
             source, output = node.input[0], node.output[0]
             self._types[output] = self._types[source]
             if node.op_type == "Cast":
                 self._types[output] = helper.tensor_dtype_to_np_dtype(node.attribute[0].i)
-                self._ranges[output] = self._ranges.get(source, (0, 0))
+                # Casts are numbered differently in each precision.
+                self._ranges.pop(output, None)
+                if source in self._ranges:
+                    self._ranges[output] = self._ranges[source]
 
     def want_integers(self, node: onnx.NodeProto, position: int) -> None:
         tensor = self._wanted[node.name, position] = node.input[position]
@@ -116,7 +142,9 @@ class _Rewriter:
 
     def _activation(self, tensor: str) -> str:
         # The extremes, not a percentile: ships are the rare bright values that clipping would take.
-        extremes = [0.0, *(end for each in self._groups[tensor] for end in self._ranges[each])]
+        # A window's upsampled maps have no range of their own, and take their group's.
+        known = [self._ranges[each] for each in self._groups[tensor] if each in self._ranges]
+        extremes = [end for each in known for end in (*each, 0.0)]
         low, high = min(extremes), max(extremes)
         if self._form.symmetric:
             scale, zero = max(-low / 127, high / 127, SMALLEST_SCALE), np.array(0, np.int8)
@@ -129,7 +157,9 @@ class _Rewriter:
 
     def _weights(self, name: str) -> str:
         weights, limit = self._arrays[name], self._form.largest_weight
-        peaks = np.abs(weights.astype(np.float32)).max(axis=(1, 2, 3), keepdims=True)
+        peaks = np.abs(weights.astype(np.float32)).max(
+            axis=tuple(range(1, weights.ndim)), keepdims=True
+        )
         scale = np.maximum(peaks / limit, SMALLEST_SCALE).astype(weights.dtype)
         integers = np.round(weights / scale.astype(np.float32)).clip(-limit, limit).astype(np.int8)
         stored = self._store(

@@ -7,8 +7,9 @@ from shipdet_engine.kernels.device import PIXEL_TYPES, Device
 from shipdet_engine.kernels.labelling import Labeller
 from shipdet_engine.kernels.statistics import patch_statistics
 from shipdet_engine.kernels.tiles import Normalisation, Scaling, Span, Stitcher, Strip, gather_tile
+from shipdet_engine.kernels.windows import CELL, gather_windows, scatter_windows, survey_cells
 
-SIDE, CELL = 512, 16
+SIDE = 512
 
 
 def check_kernels(device: Device) -> str:
@@ -16,8 +17,9 @@ def check_kernels(device: Device) -> str:
     with device.finishing(device.new_stream()):
         for dtype in PIXEL_TYPES:
             _check_pixels(device, rng.uniform(0, 250, (SIDE, SIDE + 37)).astype(dtype), rng)
+        _check_windows(device, rng)
         _check_labels(device, rng)
-    return "statistics, tiles, stitching and labels equal NumPy's"
+    return "statistics, tiles, windows, stitching and labels equal NumPy's"
 
 
 def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) -> None:
@@ -33,6 +35,32 @@ def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) 
         -1, CELL, SIDE // CELL, CELL
     )
     assert_allclose(found["mean"], patches.mean(axis=(1, 3)).ravel(), err_msg="patch_statistics")
+
+
+def _check_windows(device: Device, rng: np.random.Generator) -> None:
+    """A window of the second tile goes out and comes back, and owns one of its cells."""
+    tiles = rng.random((2, 1, SIDE, SIDE), np.float32)
+    table, windows = (
+        device.upload(np.array([[1, 7, 32, 48]])),
+        device.xp.empty((1, 3, 64, 96), "f4"),
+    )
+    gather_windows(device, device.upload(tiles), table, windows)
+    expected = tiles[1, 0, 32:96, 48:144], *np.mgrid[32:96, 48:144]
+    assert_array_equal(device.download(windows)[0], expected, err_msg="gather_windows")
+
+    owners = np.full((2, SIDE // CELL, SIDE // CELL), -1)
+    owners[1, 3, 4] = 7
+    placed, logits = device.upload(owners), device.xp.full(tiles.shape, -np.inf, np.float32)
+    scatter_windows(device, windows[:, :1], table, placed, logits)
+    cell, peaks = tiles[1, 0, 48:64, 64:80], survey_cells(device, logits, placed)
+    assert_array_equal(
+        device.download(logits) > -np.inf,
+        (owners == 7).repeat(CELL, 1).repeat(CELL, 2)[:, None],
+        err_msg="scatter_windows",
+    )
+    assert_array_equal(
+        peaks[1, 3, 3:6], [cell[:, 0].max(), cell.max(), cell[:, -1].max()], err_msg="survey_cells"
+    )
 
 
 def _check_labels(device: Device, rng: np.random.Generator) -> None:

@@ -1,6 +1,7 @@
-"""Reads MTU-Net checkpoints: the authors' `torch.save` files, and safetensors."""
+"""Reads checkpoints: the authors' `torch.save` files, and safetensors."""
 
 import pickle
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,39 +11,42 @@ import torch
 from safetensors.torch import load_file, save
 
 from shipdet_engine.errors import ModelError
-from shipdet_engine.models.mtunet import Layout, MTUNet
+from shipdet_engine.models.mpanet import MPANet
+from shipdet_engine.models.mtunet import MTUNet
+from shipdet_engine.models.network import Network, Weights, tensor_named
 
-SAVED_BUT_NEVER_RUN = ("conv0_0_0.", "vit1.", "head.")
-MOST_CHANNELS = 4096
-
-Weights = dict[str, torch.Tensor]
+ARCHITECTURES: dict[str, type[Network]] = {kind.architecture: kind for kind in (MTUNet, MPANet)}
 
 
-def load_network(path: Path) -> MTUNet:
+def load_network(path: Path) -> Network:
+    saved = {str(key).removeprefix("module."): tensor for key, tensor in _read(path).items()}
+    kind = next((each for each in ARCHITECTURES.values() if each.telltale in saved), None)
+    if kind is None:
+        missing = ", nor ".join(f"{k.title}'s {k.telltale}" for k in ARCHITECTURES.values())
+        raise ModelError(f"{path}: not a checkpoint of a known network: it has neither {missing}")
     weights = {
-        name: tensor
-        for key, tensor in _read(path).items()
-        if not (name := str(key).removeprefix("module.")).startswith(SAVED_BUT_NEVER_RUN)
-        and not name.endswith("num_batches_tracked")
+        key: tensor
+        for key, tensor in saved.items()
+        if not re.match(kind.never_run, key) and not key.endswith("num_batches_tracked")
     }
     try:
-        layout = _layout_of(weights)
+        layout = kind.layout_of(weights)
         with torch.device("meta"):
-            _check_against(MTUNet(layout).state_dict(), weights)
+            _check_against(kind(layout).state_dict(), weights)
     except ValueError as fault:
-        raise ModelError(f"{path}: not an MTU-Net checkpoint: {fault}") from None
-    network = MTUNet(layout)
+        raise ModelError(f"{path}: not an {kind.title} checkpoint: {fault}") from None
+    network = kind(layout)
     network.load_state_dict(weights, strict=False)
     return network.eval()
 
 
-def as_arrays(network: MTUNet) -> dict[str, np.ndarray]:
+def as_arrays(network: Network) -> dict[str, np.ndarray]:
     return {key: tensor.numpy() for key, tensor in network.state_dict().items()}
 
 
-def as_half_safetensors(network: MTUNet) -> bytes:
+def as_safetensors(network: Network, dtype: torch.dtype = torch.float32) -> bytes:
     weights = network.state_dict().items()
-    return save({key: t.half().contiguous() for key, t in weights if t.is_floating_point()})
+    return save({k: t.to("cpu", dtype).contiguous() for k, t in weights if t.is_floating_point()})
 
 
 def _read(path: Path) -> Mapping[str, Any]:
@@ -58,7 +62,7 @@ def _read(path: Path) -> Mapping[str, Any]:
     except Exception:  # each layer of each format fails in its own way
         raise ModelError(f"{path}: not a PyTorch or safetensors checkpoint, or damaged") from None
     if isinstance(content, Mapping):
-        content = content.get("state_dict", content)
+        content = content.get("state_dict", content.get("net", content))
     if not isinstance(content, Mapping):
         raise ModelError(f"{path}: holds a {type(content).__name__}, not named weights")
     return content
@@ -73,26 +77,11 @@ def _unpickle(path: Path) -> Any:
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _layout_of(weights: Weights) -> Layout:
-    widths, depths = [], []
-    for level in range(5):
-        key = f"conv{level}_0.0.conv1.weight"
-        shape = tuple(_tensor(weights, key).shape)
-        if len(shape) != 4 or not 0 < shape[0] <= MOST_CHANNELS:
-            raise ValueError(f"{key} has shape {shape}, not that of a convolution")
-        widths.append(shape[0])
-        depth = 1
-        while f"conv{level}_0.{depth}.conv1.weight" in weights:
-            depth += 1
-        depths.append(depth)
-    return Layout(tuple(widths), tuple(depths[1:]))
-
-
 def _check_against(expected: Weights, weights: Weights) -> None:
     for key, wanted in expected.items():
         if key.endswith("num_batches_tracked"):
             continue
-        found = _tensor(weights, key)
+        found = tensor_named(weights, key)
         if found.shape != wanted.shape:
             raise ValueError(f"{key} has shape {tuple(found.shape)}, not {tuple(wanted.shape)}")
         if not found.isfinite().all():
@@ -100,9 +89,3 @@ def _check_against(expected: Weights, weights: Weights) -> None:
     for key in weights:
         if key not in expected:
             raise ValueError(f"{key} is not one of its keys")
-
-
-def _tensor(weights: Weights, key: str) -> torch.Tensor:
-    if not isinstance(weights.get(key), torch.Tensor):
-        raise ValueError(f"{key} is missing")
-    return weights[key]

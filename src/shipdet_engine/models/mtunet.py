@@ -1,17 +1,22 @@
-"""MTU-Net as its authors' checkpoints compute it. Attribute names are their state-dict keys."""
+"""MTU-Net as its authors' checkpoints compute it."""
 
+import math
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from shipdet_engine.models.network import Network, Weights, shape_of
+
 TILE = 1024
 TOKENS = (TILE // 16) ** 2
 MLP_WIDTH = 4096
-GREY_MEAN = 0.1583 * 255
-GREY_DEVIATION = 0.0885 * 255
+CONTEXT_RATE = 0.1  # of the learning rate: with no BatchNorm, the ViTs' weights grow unchecked
+LARGEST_SCORE = 100.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,14 @@ def stage(inputs: int, outputs: int, depth: int = 1) -> nn.Sequential:
     return nn.Sequential(*(Block(outputs if i else inputs, outputs) for i in range(depth)))
 
 
+def _scores(query: Tensor, key: Tensor) -> Tensor:
+    """Too large, before too sharp a softmax, for the mixed precision of training."""
+    if not torch.is_autocast_enabled("cuda"):
+        return query @ key.transpose(-1, -2)
+    with torch.autocast("cuda", enabled=False):
+        return query.float() @ key.float().transpose(-1, -2)
+
+
 class Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -55,7 +68,7 @@ class Attention(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         qkv = self.qkv_layer(tokens)
         query, key, value = qkv[..., 0::3], qkv[..., 1::3], qkv[..., 2::3]
-        weights = torch.softmax(query @ key.transpose(1, 2) * self.scale, dim=-1)
+        weights = torch.softmax(_scores(query, key) * self.scale, dim=-1)
         return self.out_attention(weights @ value)
 
 
@@ -103,8 +116,13 @@ class ViT(nn.Module):
         return torch.cat([self.embedding[:1], self.embedding[borrowed]])
 
 
-class MTUNet(nn.Module):
+class MTUNet(Network):
     """Normalised grey (N, 3, S, S) to logits (N, 1, S, S). S is 1024, or less on training crops."""
+
+    architecture, title, layout_type = "mtunet", "MTU-Net", Layout
+    telltale, never_run = "conv0_0.0.conv1.weight", r"(conv0_0_0|vit1|head)\."
+    grey_mean, grey_deviation = 0.1583 * 255, 0.0885 * 255
+    tile, channels, crop_step = TILE, 3, 16
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -126,6 +144,21 @@ class MTUNet(nn.Module):
         self.conv0_4 = stage(w0 + w1, w0)
         self.final = nn.Conv2d(w0, 1, 1)
 
+    @classmethod
+    def layout_of(cls, weights: Weights) -> Layout:
+        widths, depths = [], []
+        for level in range(5):
+            widths.append(shape_of(weights, f"conv{level}_0.0.conv1.weight", 4)[0])
+            depth = 1
+            while f"conv{level}_0.{depth}.conv1.weight" in weights:
+                depth += 1
+            depths.append(depth)
+        return Layout(tuple(widths), tuple(depths[1:]))
+
+    @property
+    def head(self) -> nn.Conv2d:
+        return self.final
+
     def forward(self, image: Tensor) -> Tensor:
         maps = self.encode(image)
         return self.decode(maps, self.context(maps))
@@ -137,8 +170,8 @@ class MTUNet(nn.Module):
         return maps
 
     def context(self, maps: list[Tensor]) -> Tensor:
-        branches = self.vit2(maps[3]), self.vit3(maps[2]), self.vit4(maps[1]), self.vit5(maps[0])
-        return torch.cat(branches, dim=1)
+        branches = zip((self.vit2, self.vit3, self.vit4, self.vit5), maps[3::-1], strict=True)
+        return torch.cat([vit(features) for vit, features in branches], dim=1)
 
     def decode(self, maps: list[Tensor], context: Tensor) -> Tensor:
         x = self.conv3_1_1(torch.cat([context, maps[4]], dim=1))
@@ -148,7 +181,48 @@ class MTUNet(nn.Module):
             x = level(torch.cat([skip, doubled], dim=1))
         return self.final(x)
 
+    @torch.no_grad()
+    def initialise(self) -> None:
+        """Start with quiet residual and context branches."""
+        for module in self.modules():
+            if isinstance(module, Block):
+                module.bn2.weight.fill_(0.5)
+            elif isinstance(module, Attention):
+                module.qkv_layer.weight.mul_(0.2)
+            elif isinstance(module, TransformerBlock):
+                module.layer_norm2.weight.fill_(0.1)
 
-def normalise(grey: Tensor) -> Tensor:
-    """Grey levels (N, 1, S, S) from 0 to 255, as the network's input."""
-    return ((grey - GREY_MEAN) / GREY_DEVIATION).expand(-1, 3, -1, -1)
+    def rate_of(self, parameter: str) -> float:
+        return CONTEXT_RATE if parameter.startswith("vit") else 1.0
+
+    def crop_logits(self, grey: Tensor) -> Tensor:
+        """Half the crops get the batch's mean context, which is also what a screen gives them."""
+        maps = self.encode(self.normalise(grey).contiguous(memory_format=torch.channels_last))
+        context = self.context(maps)
+        replaced = torch.rand(len(grey), 1, 1, 1, device=grey.device) < 0.5
+        context = torch.where(replaced, context.mean(dim=(0, 2, 3), keepdim=True), context)
+        return self.decode(maps, context.contiguous(memory_format=torch.channels_last))
+
+    @contextmanager
+    def constrained(self) -> Iterator[None]:
+        """After a step, shrink Q and K wherever its attention scores passed the cap.
+
+        Left alone, the scores reach a million within minutes, and the ViTs can never run in FP16.
+        """
+        peaks: dict[Attention, float] = {}
+
+        @torch.no_grad()
+        def note(attention: Attention, inputs: tuple[Tensor]) -> None:
+            qkv = attention.qkv_layer(inputs[0])
+            largest = _scores(qkv[..., 0::3], qkv[..., 1::3]).abs().max()
+            peaks[attention] = attention.scale * float(largest)
+
+        attentions = [module for module in self.modules() if isinstance(module, Attention)]
+        hooks = [attention.register_forward_pre_hook(note) for attention in attentions]
+        yield
+        for hook in hooks:
+            hook.remove()
+        for attention, peak in peaks.items():
+            if LARGEST_SCORE < peak < math.inf:
+                weight = attention.qkv_layer.weight.data
+                weight[torch.arange(len(weight)) % 3 < 2] *= math.sqrt(LARGEST_SCORE / peak)

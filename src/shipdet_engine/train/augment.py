@@ -3,18 +3,22 @@
 import numpy as np
 from scipy import ndimage
 
-from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Hull
+from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
+def turn(angle: float) -> np.ndarray:
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.array([[cos, -sin], [sin, cos]])
+
+
 def random_view(rng: np.random.Generator, zoom: float, any_angle: bool) -> np.ndarray:
     """The matrix from crop offsets to source offsets: a turn, perhaps a flip, and a zoom."""
     angle = rng.uniform(0, 2 * np.pi) if any_angle else rng.integers(4) * np.pi / 2
-    cos, sin = np.cos(angle), np.sin(angle)
-    return np.array([[cos, -sin], [sin, cos]]) * [1, rng.choice([-1, 1])] / zoom
+    return turn(angle) * [1, rng.choice([-1, 1])] / zoom
 
 
 def resample(
@@ -24,38 +28,76 @@ def resample(
     return ndimage.affine_transform(image, view, offset, (side, side), order=order, mode=mode)
 
 
-def paste_ship(
-    grey: np.ndarray, classes: np.ndarray, hull: Hull, least_peak: float, rng: np.random.Generator
-) -> None:
-    """Copy, rotate, resize and paste a ship where there is open water for it."""
-    zoom = log_uniform(rng, 0.25, 1.2)
+def redraw(hull: Hull, zoom: float, heading: float) -> tuple[np.ndarray, np.ndarray]:
+    """Its glow, and the share of each pixel that its mask covers, in a square that holds it."""
     side = int(np.hypot(*hull.mask.shape) * zoom) + 2
-    if side >= len(grey):
-        return
-    view, centre = random_view(rng, zoom, any_angle=True), (np.array(hull.mask.shape) - 1) / 2
+    view, centre = turn(hull.heading - heading) / zoom, (np.array(hull.mask.shape) - 1) / 2
     # A coarser sensor averages over its pixel; sampling alone would alias.
     blur = 0.4 * max(0, 1 / zoom - 1)
     glow, cover = (
         resample(ndimage.gaussian_filter(layer, blur), view, centre, side, 1, "constant")
         for layer in (hull.glow, hull.mask.astype(np.float32))
     )
-    mask = cover > 0.5
+    return glow, cover
+
+
+def paste_ship(
+    grey: np.ndarray, classes: np.ndarray, hull: Hull, least_peak: float, rng: np.random.Generator
+) -> None:
+    """Copy, rotate, resize and paste a ship where there is open water for it."""
+    glow, cover = redraw(hull, log_uniform(rng, 0.25, 1.2), rng.uniform(0, 2 * np.pi))
+    side, mask = len(glow), cover > 0.5
+    if side >= len(grey):
+        return
     top, left = rng.integers(len(grey) - side + 1, size=2)
     box = np.s_[top : top + side, left : left + side]
-    if mask.sum() < 3 or (classes[box][cover > 0] != WATER).any():
+    if mask.sum() < 2 or (classes[box][cover > 0] != WATER).any():
         return
     grey[box] += glow * max(log_uniform(rng, 0.3, 1.6), least_peak / glow.max())
     classes[box][cover > 0] = 0
     classes[box][mask] = SHIP
 
 
-def lay_cloud(
-    grey: np.ndarray, classes: np.ndarray, cloud: np.ndarray, rng: np.random.Generator
+def moor_ship(
+    grey: np.ndarray, classes: np.ndarray, hull: Hull, sea_level: float, rng: np.random.Generator
 ) -> None:
-    """`cloud` is an opacity from 0 to 1. Ships that it mostly hides leave the loss."""
+    """Paste a ship alongside a straight stretch of shore, where most real ones are missed."""
+    dark = grey < sea_level + 25
+    slopes = np.gradient(ndimage.gaussian_filter(dark.astype(np.float32), 4))
+    free = ndimage.maximum_filter(classes, 13) == WATER
+    # A straight edge, blurred by 4 pixels, has a slope of 0.1.
+    berths = np.argwhere(
+        free & dark & ~ndimage.minimum_filter(dark, 3) & (np.hypot(*slopes) > 0.088)
+    )
+    if not len(berths):
+        return
+    berth = berths[rng.integers(len(berths))]
+    seaward = np.arctan2(*(slope[tuple(berth)] for slope in slopes[::-1]))
+    glow, cover = redraw(hull, rng.uniform(0.7, 1.2), seaward + rng.choice([-0.5, 0.5]) * np.pi)
+    side, mask, normal = len(glow), cover > 0.5, turn(seaward)[:, 0]
+    if mask.sum() < 30:
+        return
+    half_beam = -((np.argwhere(mask) - side // 2) @ normal).min()
+    top, left = np.round(berth + normal * (half_beam - rng.uniform(0, 1.5)) - side // 2).astype(int)
+    box = np.s_[top : top + side, left : left + side]
+    if min(top, left) < 0 or dark[box].shape != mask.shape:
+        return
+    if dark[box][mask].mean() < 0.85 or (classes[box][cover > 0] > WATER).any():
+        return
+    grey[box] = np.maximum(grey[box], (sea_level + glow * rng.uniform(0.7, 1.4)) * (cover > 0))
+    classes[box][cover > 0] = 0
+    classes[box][mask] = SHIP
+
+
+def lay_cloud(
+    grey: np.ndarray, classes: np.ndarray, cloud: Cloud, rng: np.random.Generator
+) -> None:
+    """Ships that it mostly hides leave the loss."""
     view = random_view(rng, log_uniform(rng, 1, 4), any_angle=True)
-    centre = rng.uniform(0, cloud.shape)
-    opacity = resample(cloud, view, centre, len(grey), 1, "mirror") * rng.uniform(0.2, 1)
+    centre = rng.uniform(0, cloud.opacity.shape)
+    if len(cloud.wisps) and rng.random() < 0.5:
+        centre = rng.choice(cloud.wisps) + view @ rng.uniform(-0.3, 0.3, 2) * len(grey)
+    opacity = resample(cloud.opacity, view, centre, len(grey), 1, "mirror") * rng.uniform(0.2, 1)
     grey += opacity * (rng.uniform(120, 280) - grey)
     classes[(classes == SHIP) & (opacity > 0.5)] = UNSURE
 

@@ -1,4 +1,4 @@
-"""Draws augmented crops, mostly from where ships and their look-alikes are."""
+"""The default recipe's crops: small, augmented, and mostly of ships and their look-alikes."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -8,78 +8,113 @@ from scipy import ndimage
 
 from shipdet_engine.train import augment
 from shipdet_engine.train.augment import log_uniform
-from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, TrainingScene
+from shipdet_engine.train.pieces import Piece
+from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull, TrainingScene
 
-SHARES = {"ship": 0.42, "shore": 0.17, "mistake": 0.15, "water": 0.14, "anywhere": 0.12}
-Spot = tuple[TrainingScene, np.ndarray]
+SHARES = {"ship": 0.40, "shore": 0.19, "mistake": 0.15, "water": 0.16, "anywhere": 0.10}
+PIXELS_HELD = 64 << 20
+STEPS_A_PIECE = 10  # where the data is more than is held, one piece is replaced this often
+Spot = tuple[int, float, float]  # a scene's number, and a row and column in it
 
 
 @dataclass(frozen=True)
 class Crop:
     grey: np.ndarray
     classes: np.ndarray
-    scene: TrainingScene
-    centre: np.ndarray
-    view: np.ndarray
+    # Where it came from, if its false alarms are worth returning to.
+    spot: Spot | None = None
+    view: np.ndarray | None = None
 
 
 class CropSampler:
-    def __init__(self, scenes: list[TrainingScene], clouds: list[np.ndarray], seed: int) -> None:
-        self.rng = np.random.default_rng(seed)
-        self.scenes, self.clouds = scenes, clouds
-        self.hulls = [hull for scene in scenes for hull in scene.hulls()]
-        self.mistakes: deque[Spot] = deque(maxlen=2000)
-        self.spots: dict[str, list[Spot] | deque[Spot]] = {
-            "ship": [(scene, point) for scene in scenes for point in scene.ship_points],
-            "shore": [(scene, point) for scene in scenes for point in scene.shore_points],
-            "water": [(scene, point) for scene in scenes for point in scene.water_points],
-            "mistake": self.mistakes,
+    """A step's crops depend only on the seed, the step and `mistakes`, so a run resumes exactly."""
+
+    def __init__(self, pieces: list[Piece], clouds: list[Cloud], seed: int) -> None:
+        self._pieces, self._clouds, self._seed = pieces, clouds, seed
+        self._order = np.random.default_rng(seed).permutation(len(pieces))
+        pixels = sum(piece.shape[0] * piece.shape[1] for piece in pieces)
+        self._held = min(len(pieces), max(1, PIXELS_HELD * len(pieces) // pixels))
+        self._cloud_scenes = {
+            -number: TrainingScene(cloud.grey, np.zeros(cloud.grey.shape, bool))
+            for number, cloud in enumerate(clouds, 1)
         }
+        self._scenes: dict[int, TrainingScene] = {}
+        self._hulls: list[Hull] = []
+        self.mistakes: deque[Spot] = deque(maxlen=2000)
+
+    def batch(self, step: int, side: int, count: int) -> list[Crop]:
+        self._hold(step // STEPS_A_PIECE if self._held < len(self._pieces) else 0)
+        rng = np.random.default_rng([self._seed, step])
+        return [self._draw(side, rng) for _ in range(count)]
 
     def remember_false_alarm(self, crop: Crop, row: int, col: int) -> None:
-        offset = np.array([row, col]) - len(crop.grey) // 2
-        self.mistakes.append((crop.scene, crop.centre + crop.view @ offset))
+        if crop.spot and crop.view is not None:
+            place = crop.spot[1:] + crop.view @ (np.array([row, col]) - len(crop.grey) // 2)
+            self.mistakes.append((crop.spot[0], float(place[0]), float(place[1])))
 
-    def draw(self, side: int) -> Crop:
-        rng = self.rng
-        scene, point = self._spot()
-        centre = np.round(point + rng.uniform(-0.35, 0.35, 2) * side)
+    def _hold(self, first: int) -> None:
+        numbers = self._order.take(range(first, first + self._held), mode="wrap").tolist()
+        if list(self._scenes)[: self._held] == numbers:
+            return
+        kept = {number: self._scenes.get(number) for number in numbers}
+        self._scenes = {
+            number: scene or TrainingScene(**vars(self._pieces[number].read()))
+            for number, scene in kept.items()
+        } | self._cloud_scenes
+        self._hulls = [hull for scene in self._scenes.values() for hull in scene.hulls]
+
+    def _draw(self, side: int, rng: np.random.Generator) -> Crop:
+        number, *point = self._spot(rng)
+        scene, centre = self._scenes[number], np.round(point + rng.uniform(-0.35, 0.35, 2) * side)
         # Resampling blurs, so some crops keep the sensor's own pixels.
         warped = rng.random() < 0.6
         view = augment.random_view(rng, log_uniform(rng, 0.55, 1.3) if warped else 1, warped)
         grey = augment.resample(scene.grey, view, centre, side, 1, "mirror")
         classes = augment.resample(scene.classes, view, centre, side, 0, "mirror")
-        self._augment(grey, classes, scene.sea_level)
-        return Crop(grey.clip(0, 255), classes, scene, centre, view)
+        clouded = self._augment(grey, classes, scene, rng)
+        spot = None if clouded else (number, centre[0], centre[1])
+        return Crop(grey.clip(0, 255), classes, spot, view)
 
-    def _spot(self) -> Spot:
-        spots = self.spots.get(self.rng.choice(list(SHARES), p=list(SHARES.values())))
-        if spots:
-            return spots[self.rng.integers(len(spots))]
-        scene = self.scenes[self.rng.integers(len(self.scenes))]
-        return scene, self.rng.uniform(0, scene.grey.shape)
+    def _spot(self, rng: np.random.Generator) -> Spot:
+        kind, numbers = rng.choice(list(SHARES), p=list(SHARES.values())), list(self._scenes)
+        if kind == "mistake" and (held := [s for s in self.mistakes if s[0] in self._scenes]):
+            return held[rng.integers(len(held))]
+        counts = np.array([len(scene.points.get(kind, ())) for scene in self._scenes.values()])
+        if counts.any():
+            number = numbers[rng.choice(len(numbers), p=counts / counts.sum())]
+            row, col = rng.choice(self._scenes[number].points[kind])
+        else:
+            number = numbers[rng.integers(len(numbers))]
+            row, col = rng.uniform(0, self._scenes[number].grey.shape)
+        return number, row, col
 
-    def _augment(self, grey: np.ndarray, classes: np.ndarray, sea_level: float) -> None:
-        rng = self.rng
+    def _augment(
+        self, grey: np.ndarray, classes: np.ndarray, scene: TrainingScene, rng: np.random.Generator
+    ) -> bool:
+        """Returns whether it laid cloud."""
         at_sea = np.isin(classes, (WATER, SHIP, UNSURE)).mean() > 0.9
         # A scene without land is stretched much harder than a port.
-        gain = log_uniform(rng, 0.6, 8) if at_sea else log_uniform(rng, 0.55, 1.9)
-        noise = log_uniform(rng, 0.3, 4) if rng.random() < 0.35 else 0
-        if at_sea:
-            sea_level = float(np.median(grey))
+        gains = (0.7, 1.4) if not scene.stretched else (0.6, 8) if at_sea else (0.55, 1.9)
+        gain, noise = log_uniform(rng, *gains), log_uniform(rng, 0.3, 4) * (rng.random() < 0.35)
+        sea_level = float(np.median(grey)) if at_sea else scene.sea_level
 
-        if self.hulls and rng.random() < 0.7:
+        def hull() -> Hull:
+            return self._hulls[rng.integers(len(self._hulls))]
+
+        if self._hulls and not at_sea and rng.random() < 0.5:
+            for _ in range(1 + grey.size // 6000):
+                augment.moor_ship(grey, classes, hull(), sea_level, rng)
+        if self._hulls and rng.random() < 0.7:
             for _ in range(rng.integers(1, 2 + grey.size // 1500)):
-                hull = self.hulls[rng.integers(len(self.hulls))]
-                augment.paste_ship(grey, classes, hull, max(10, 8 * noise / gain), rng)
+                augment.paste_ship(grey, classes, hull(), max(10, 8 * noise / gain), rng)
 
-        above = (grey - sea_level) / 100
-        level = rng.uniform(8, 24) if rng.random() < 0.7 else rng.uniform(0, 80)
-        gamma = log_uniform(rng, 0.8, 1.25)
-        grey[:] = level + 100 * gain * np.sign(above) * np.abs(above) ** (1 if at_sea else gamma)
+        above, gamma = (grey - sea_level) / 100, 1 if at_sea else log_uniform(rng, 0.8, 1.25)
+        level = sea_level + (rng.uniform(-8, 8) if rng.random() < 0.7 else rng.uniform(-16, 64))
+        grey[:] = level + 100 * gain * np.sign(above) * np.abs(above) ** gamma
 
-        if self.clouds and rng.random() < (0.45 if at_sea else 0.08):
-            augment.lay_cloud(grey, classes, self.clouds[rng.integers(len(self.clouds))], rng)
+        clouded = bool(self._clouds) and rng.random() < (0.45 if at_sea else 0.08)
+        if clouded:
+            augment.lay_cloud(grey, classes, self._clouds[rng.integers(len(self._clouds))], rng)
         if rng.random() < 0.1:
             grey[:] = ndimage.gaussian_filter(grey, rng.uniform(0.3, 0.8))
         grey += noise * rng.standard_normal(grey.shape, np.float32)
@@ -87,3 +122,4 @@ class CropSampler:
             augment.cut_nodata_edge(grey, classes, level - rng.uniform(0, 6), rng)
         if rng.random() < 0.3:
             np.round(grey, out=grey)
+        return clouded

@@ -1,143 +1,105 @@
-"""Trains MTU-Net on crops for a set time."""
+"""One training step after another, from any saved step."""
 
 import math
-import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shipdet_engine.models.mtunet import Attention, Block, MTUNet, TransformerBlock, normalise
-from shipdet_engine.train.crops import Crop, CropSampler
-from shipdet_engine.train.scenes import SHIP, UNSURE
-
-PEAK_RATE = 2e-3
-WARM_UP = 0.02
-CONTEXT_RATE = 0.1  # of the rate: with no BatchNorm, the ViTs' weights would grow unchecked
-LARGEST_SCORE = 100.0
+from shipdet_engine.models.network import Network
+from shipdet_engine.train.crops import Crop
+from shipdet_engine.train.losses import LOSSES
+from shipdet_engine.train.recipes import Phase, Recipe, Sampler
+from shipdet_engine.train.scenes import SHIP
 
 
 @dataclass(frozen=True)
-class Phase:
-    until: float  # share of the whole time
-    side: int
-    batch: int
-    frozen_statistics: bool = False
+class Course:
+    recipe: Recipe
+    phases: list[Phase]
+    steps: int
+    seed: int
 
 
-# Small crops learn fastest, but are mostly border. Large ones then wean the network off the border.
-PHASES = (
-    Phase(0.40, side=64, batch=16),
-    Phase(0.72, side=96, batch=10),
-    Phase(0.88, side=128, batch=8),
-    Phase(1.00, side=224, batch=3, frozen_statistics=True),
-)
+class Trainer:
+    def __init__(self, network: Network, course: Course, sampler: Sampler, device: str) -> None:
+        self.network, self.course, self.device, self.steps_done = network, course, device, 0
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._sampler, self._optimiser = sampler, course.recipe.optimiser(network)
+        self._mixed = device == "cuda"
+        wide = not self._mixed or torch.cuda.is_bf16_supported(including_emulation=False)
+        self._half = torch.bfloat16 if wide else torch.float16
+        self._scaler = torch.amp.GradScaler(device, enabled=not wide)
 
-
-def initialise(network: MTUNet) -> None:
-    """Start with quiet residual and context branches, and with ships known to be rare."""
-    with torch.no_grad():
-        for module in network.modules():
-            if isinstance(module, Block):
-                module.bn2.weight.fill_(0.5)
-            elif isinstance(module, Attention):
-                module.qkv_layer.weight.mul_(0.2)
-            elif isinstance(module, TransformerBlock):
-                module.layer_norm2.weight.fill_(0.1)
-        assert network.final.bias is not None
-        network.final.bias.fill_(-4)
-
-
-def loss_of(logits: Tensor, classes: Tensor) -> Tensor:
-    """Cross-entropy, which gets learning started, plus one minus the batch's soft IoU."""
-    ship, counted = (classes == SHIP).float(), (classes != UNSURE).float()
-    entropy = functional.binary_cross_entropy_with_logits(logits, ship, counted * (1 + ship))
-    found = logits.sigmoid() * counted
-    overlap = (found * ship).sum()
-    return 5 * entropy + 1 - (overlap + 1) / (found.sum() + ship.sum() - overlap + 1)
-
-
-def train(network: MTUNet, sampler: CropSampler, seconds: float) -> Iterator[float]:
-    """Yields each step's loss."""
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = _optimiser(network)
-    start = time.monotonic()
-    while (done := (time.monotonic() - start) / seconds) < 1:
-        phase = next(phase for phase in PHASES if done < phase.until)
-        for group in optimiser.param_groups:
-            group["lr"] = group["peak"] * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+    def step(self) -> float:
+        """Returns the loss."""
+        course, recipe, network, step = (
+            self.course,
+            self.course.recipe,
+            self.network,
+            self.steps_done,
+        )
+        phase = next(phase for phase in course.phases if step < phase.until * course.steps)
+        for group in self._optimiser.param_groups:
+            group["lr"] = recipe.rate * group["share"] * recipe.schedule(step, course.steps)
         network.train(not phase.frozen_statistics)
+        torch.manual_seed(course.seed << 32 | step)
 
-        crops = [sampler.draw(phase.side) for _ in range(phase.batch)]
-        grey = torch.from_numpy(np.stack([crop.grey for crop in crops]))[:, None]
-        classes = torch.from_numpy(np.stack([crop.classes for crop in crops]))[:, None]
-        with _scores_capped(network):
-            logits = _forward(network, grey)
-            loss = loss_of(logits, classes)
-            optimiser.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
+        crops = self._sampler.batch(step, phase.side, phase.batch)
+        grey, classes = (
+            torch.from_numpy(np.stack(layers))[:, None].to(self.device)
+            for layers in ([crop.grey for crop in crops], [crop.classes for crop in crops])
+        )
+        with nullcontext() if recipe.as_published else network.constrained():
+            with torch.autocast(self.device, self._half, enabled=self._mixed):
+                logits = (network.logits if recipe.as_published else network.crop_logits)(grey)
+            loss = LOSSES[recipe.loss](logits.float(), classes)
+            self._descend(loss)
+        self._mine_false_alarms(crops, logits.detach(), classes)
+        self.steps_done += 1
+        return loss.item()
 
-        _mine_false_alarms(sampler, crops, logits.detach(), classes)
-        yield loss.item()
+    def state(self) -> dict[str, Any]:
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return parts | {"step": self.steps_done, "mistakes": list(self._sampler.mistakes)}
 
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            if state[name]:  # a run that moves between a CPU and a GPU may have no scaler
+                part.load_state_dict(state[name])
+        self._sampler.mistakes.extend(state["mistakes"])
+        self.steps_done = state["step"]
 
-def _optimiser(network: MTUNet) -> torch.optim.Optimizer:
-    groups = defaultdict(list)
-    for name, parameter in network.named_parameters():
-        rate = PEAK_RATE * (CONTEXT_RATE if name.startswith("vit") else 1)
-        groups[rate, 0.05 if parameter.ndim > 1 else 0.0].append(parameter)
-    settings = [
-        {"params": members, "peak": rate, "weight_decay": decay}
-        for (rate, decay), members in groups.items()
-    ]
-    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
+    def _parts(self) -> dict[str, Any]:
+        return {"network": self.network, "optimiser": self._optimiser, "scaler": self._scaler}
 
+    def _descend(self, loss: Tensor) -> None:
+        self._optimiser.zero_grad()
+        self._scaler.scale(loss).backward()
+        if not self.course.recipe.as_published:
+            self._scaler.unscale_(self._optimiser)
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
 
-@contextmanager
-def _scores_capped(network: MTUNet) -> Iterator[None]:
-    """After a step, shrink Q and K wherever its attention scores passed the cap.
-
-    Left alone, the scores reach a million within minutes, and the ViTs can never run in FP16.
-    """
-    peaks: dict[Attention, float] = {}
-
-    @torch.no_grad()
-    def note(attention: Attention, inputs: tuple[Tensor]) -> None:
-        qkv = attention.qkv_layer(inputs[0])
-        peaks[attention] = attention.scale * float((qkv[..., 0::3] @ qkv[..., 1::3].mT).abs().max())
-
-    attentions = [module for module in network.modules() if isinstance(module, Attention)]
-    hooks = [attention.register_forward_pre_hook(note) for attention in attentions]
-    yield
-    for hook in hooks:
-        hook.remove()
-    for attention, peak in peaks.items():
-        if peak > LARGEST_SCORE:
-            weight = attention.qkv_layer.weight.data
-            weight[torch.arange(len(weight)) % 3 < 2] *= math.sqrt(LARGEST_SCORE / peak)
+    def _mine_false_alarms(self, crops: list[Crop], logits: Tensor, classes: Tensor) -> None:
+        excused = functional.max_pool2d((classes >= SHIP).float(), 7, stride=1, padding=3) > 0
+        peaks, places = logits.masked_fill(excused, -math.inf).flatten(1).max(dim=1)
+        for crop, peak, place in zip(crops, peaks.tolist(), places.tolist(), strict=True):
+            if peak > 0:
+                self._sampler.remember_false_alarm(crop, *divmod(place, len(crop.grey)))
 
 
-def _forward(network: MTUNet, grey: Tensor) -> Tensor:
-    """Half the crops get the batch's mean context, since a crop's own is unlike a whole tile's."""
-    maps = network.encode(normalise(grey).contiguous(memory_format=torch.channels_last))
-    context = network.context(maps)
-    replaced = torch.rand(len(grey), 1, 1, 1) < 0.5
-    context = torch.where(replaced, context.mean(dim=(0, 2, 3), keepdim=True), context)
-    return network.decode(maps, context.contiguous(memory_format=torch.channels_last))
-
-
-def _mine_false_alarms(
-    sampler: CropSampler, crops: list[Crop], logits: Tensor, classes: Tensor
-) -> None:
-    excused = functional.max_pool2d((classes >= SHIP).float(), 7, stride=1, padding=3) > 0
-    peaks, places = logits.masked_fill(excused, -math.inf).flatten(1).max(dim=1)
-    for crop, peak, place in zip(crops, peaks.tolist(), places.tolist(), strict=True):
-        if peak > 0:
-            sampler.remember_false_alarm(crop, *divmod(place, len(crop.grey)))
+def bytes_for_a_step(network: Network, phase: Phase) -> int:
+    """Those that the backward pass needs kept, in FP32. Nothing is computed to find out."""
+    kept: dict[int, Tensor] = {}
+    with (
+        torch.device("meta"),
+        torch.autograd.graph.saved_tensors_hooks(lambda t: kept.setdefault(id(t), t), lambda t: t),
+    ):
+        type(network)(network.layout).logits(torch.empty(phase.batch, 1, phase.side, phase.side))
+    return sum(tensor.nbytes for tensor in kept.values())

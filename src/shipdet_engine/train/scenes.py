@@ -1,12 +1,15 @@
 """A labelled scene, with the maps that tell the sampler where its water, shores and ships are."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
 WATER, SHIP, UNSURE = 1, 2, 3  # pixel classes; 0 is any other background
 EIGHT_WAYS = np.ones((3, 3), bool)
+BRIGHT = 12  # grey levels above the water
+LEAST_CONTRAST = 4  # grey levels; masks drawn on another band mark ships that this one cannot see
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,30 @@ class Hull:
     glow: np.ndarray
     mask: np.ndarray
 
+    @cached_property
+    def heading(self) -> float:
+        """Of its long axis, from the rows' axis towards the columns'."""
+        (rows, both), (_, cols) = np.cov(np.argwhere(self.mask).T, bias=True)
+        return float(np.arctan2(2 * both, rows - cols) / 2)
+
+
+class Cloud:
+    """A picture of bright cloud over darker ground, as an opacity from 0 to 1."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        clear, thick = np.percentile(pixels, [65, 99.5]).tolist()
+        self.opacity = ((pixels - clear) / (thick - clear or 1)).clip(0, 1).astype(np.float32)
+        # With no sea in the picture, the usual stretch would make its land as dark as one.
+        self.grey = (pixels / (thick or 1) * 220).clip(0, 255)
+        lone = self.opacity > 0.15 + 4 * ndimage.uniform_filter(self.opacity, 15)
+        self.wisps = np.argwhere(lone)  # small and alone, as ships are
+
 
 class TrainingScene:
     """Grey levels from 0 to 255, scaled as for inference, with a ship mask."""
 
-    def __init__(self, grey: np.ndarray, ships: np.ndarray) -> None:
-        self.grey = grey.astype(np.float32)
+    def __init__(self, grey: np.ndarray, ships: np.ndarray, stretched: bool = True) -> None:
+        self.grey, self.stretched = grey.astype(np.float32), stretched
         self.sea_level = float(np.percentile(grey, 3))
         dark = ndimage.grey_opening(self.grey, size=15) < self.sea_level + 20
         spread = ndimage.morphological_gradient(self.grey, size=7)
@@ -29,35 +50,45 @@ class TrainingScene:
 
         self.classes = np.zeros(grey.shape, np.uint8)
         self.classes[water] = WATER
-        self.classes[_unlabelled_boats(water, ships)] = UNSURE
+        self.classes[_unlabelled_boats(self.grey, water, ships)] = UNSURE
         self.classes[ships] = SHIP
 
-        self.labels, count = ndimage.label(ships, EIGHT_WAYS)
-        centres = ndimage.center_of_mass(ships, self.labels, range(1, count + 1))
-        self.ship_points = np.array(centres).reshape(-1, 2)
-        self.water_points = np.argwhere(ndimage.minimum_filter(water, 41))[::50]
-        self.shore_points = np.argwhere(ndimage.maximum_filter(water, 9) & (spread > 40))[::5]
+        self.labels, _ = ndimage.label(ships, EIGHT_WAYS)
+        self.hulls = self._cut_hulls()
+        seen = np.unique(self.labels[self.classes == SHIP])
+        self.points = {
+            "ship": np.reshape(ndimage.center_of_mass(ships, self.labels, seen), (-1, 2)),
+            "water": np.argwhere(ndimage.minimum_filter(water, 41))[::50].copy(),
+            "shore": np.argwhere(ndimage.maximum_filter(water, 9) & (spread > 40))[::5].copy(),
+        }
 
-    def hulls(self, rim: int = 4) -> list[Hull]:
+    def _cut_hulls(self, rim: int = 4) -> list[Hull]:
+        """Those bright enough to paste. On the way, invisible ships are taken out of the loss."""
         found = []
         for label, tight in enumerate(ndimage.find_objects(self.labels), 1):
             box = tuple(slice(max(0, side.start - rim), side.stop + rim) for side in tight)
             mask = self.labels[box] == label
             distance = ndimage.distance_transform_edt(~mask)
             around = self.grey[box][distance > 2]
+            if not around.size:
+                continue
             level = np.percentile(around, 20)
+            if np.abs(self.grey[box][mask] - np.median(around)).max() < LEAST_CONTRAST:
+                self.classes[box][mask] = UNSURE
             # Beside a quay, a wide fade would carry the quay along.
             fade = rim if np.ptp(around) < 20 else 1.5
             glow = np.maximum(self.grey[box] - level, 0) * np.clip(1 - distance / fade, 0, 1)
-            if level < self.sea_level + 25 and np.percentile(glow[mask], 75) > 12:
+            if level < self.sea_level + 25 and np.percentile(glow[mask], 75) > BRIGHT:
                 found.append(Hull(glow.astype(np.float32), mask))
         return found
 
 
-def _unlabelled_boats(water: np.ndarray, ships: np.ndarray) -> np.ndarray:
-    """Specks in open water. Many are unlabelled small boats, so the loss leaves them out."""
+def _unlabelled_boats(grey: np.ndarray, water: np.ndarray, ships: np.ndarray) -> np.ndarray:
+    """Bright specks in open water. Many are unlabelled small boats, so the loss leaves them out."""
     islands, _ = ndimage.label(~water, EIGHT_WAYS)
     small = np.bincount(islands.ravel()) < 450
     small[0] = False
     small[islands[ships]] = False
-    return small[islands]
+    bright = np.zeros_like(small)
+    bright[islands[ndimage.white_tophat(grey, size=15) > BRIGHT]] = True
+    return (small & bright)[islands]

@@ -1,5 +1,6 @@
 """Picks a backend. Nothing outside this package knows which one runs."""
 
+from collections.abc import Collection
 from importlib import import_module
 
 from shipdet_engine.engine.backends.interface import Backend
@@ -8,7 +9,7 @@ from shipdet_engine.errors import BackendError
 NAMES = ("tensorrt", "openvino", "torch")
 
 
-def open_backend(name: str | None = None) -> Backend:
+def open_backend(name: str | None = None, among: Collection[str] = NAMES) -> Backend:
     """The named backend, or else the fastest one present. A named one is never replaced."""
     if name is not None:
         if name not in NAMES:
@@ -22,10 +23,11 @@ def open_backend(name: str | None = None) -> Backend:
         ("torch", False),
     ):
         try:
-            return _open(candidate, needs_gpu)
+            if candidate in among:
+                return _open(candidate, needs_gpu)
         except BackendError as error:
             causes.append(str(error))
-    raise BackendError("; ".join(dict.fromkeys(causes)))
+    raise BackendError("; ".join(dict.fromkeys(causes)) or "the engine permits no backend")
 
 
 def _open(name: str, needs_gpu: bool = False) -> Backend:

@@ -23,7 +23,7 @@ class StalePlanError(BackendError):
 class Lane:
     """A copy of the network's buffers. `run` turns `tiles` into logits, good until the next run."""
 
-    tiles: Array  # (batch, 1, tile, tile) in FP32
+    tiles: Array  # the graph's input, in FP32
     run: Callable[[], Array]
     stream: Any = None
     owners: tuple[object, ...] = ()
@@ -37,4 +37,4 @@ class Backend(Protocol):
     def compile(self, graph: "ModelProto", lanes: int) -> bytearray:
         """A plan for a graph whose batch size is fixed."""
 
-    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]: ...
+    def load(self, plan: bytearray, lanes: int) -> list[Lane]: ...

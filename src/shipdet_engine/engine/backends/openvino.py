@@ -44,7 +44,7 @@ class Runtime:
             raise BackendError(f"OpenVINO cannot compile the graph: {error}") from None
         return bytearray(plan.getbuffer())
 
-    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+    def load(self, plan: bytearray, lanes: int) -> list[Lane]:
         shared = openvino.Tensor(np.frombuffer(plan, np.uint8), shared_memory=True)
         try:
             compiled = self._core.import_model(shared, "CPU", settings(lanes))

@@ -38,7 +38,7 @@ class Runtime:
         workspace = self._gpu.free_memory() // (2 * lanes)
         return build_plan(graph.SerializeToString(), workspace, timing_cache)
 
-    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+    def load(self, plan: bytearray, lanes: int) -> list[Lane]:
         engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise LOG.failure("load the plan", StalePlanError)
@@ -47,9 +47,9 @@ class Runtime:
             raise OutOfMemoryError(
                 f"the network needs {needed >> 20} MiB of GPU memory, and {free >> 20} MiB are free"
             )
-        return [self._lane(engine, shape) for _ in range(lanes)]
+        return [self._lane(engine) for _ in range(lanes)]
 
-    def _lane(self, engine: Any, shape: tuple[int, ...]) -> Lane:
+    def _lane(self, engine: Any) -> Lane:
         context = engine.create_execution_context()
         if context is None:
             raise LOG.failure("make a context", OutOfMemoryError)
@@ -61,12 +61,14 @@ class Runtime:
 
         with self._gpu.finishing(stream):
             # CuPy's allocations are 512-byte aligned, and TensorRT asks for 256.
-            tiles = self._gpu.xp.zeros(shape, np.float32)
-            logits = self._gpu.xp.zeros((shape[0], 1, *shape[2:]), np.float32)
+            buffers = {}
             for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
                 is_input = engine.get_tensor_mode(name) == tensorrt.TensorIOMode.INPUT
-                if not context.set_tensor_address(name, (tiles if is_input else logits).data.ptr):
+                shape = tuple(engine.get_tensor_shape(name))
+                buffers[is_input] = self._gpu.xp.zeros(shape, np.float32)
+                if not context.set_tensor_address(name, buffers[is_input].data.ptr):
                     raise LOG.failure(f"bind {name}")
+            tiles, logits = buffers[True], buffers[False]
             enqueue()  # the first run allocates, which a capture forbids
         with self._gpu.finishing(stream):
             launch = self._captured(enqueue, stream)

@@ -49,36 +49,45 @@ class Runtime:
         """The graph is its own plan; PyTorch keeps a cache of what it compiles."""
         return bytearray(graph.SerializeToString())
 
-    def load(self, plan: bytearray, shape: tuple[int, ...], lanes: int) -> list[Lane]:
+    def load(self, plan: bytearray, lanes: int) -> list[Lane]:
         model = onnx.load_from_string(bytes(plan))
         if self._gpu is None:
-            forward: Forward = TorchGraph(model)
-            tiles = np.zeros(shape, np.float32)
             # Its threads already fill every core, so a second lane would only take memory.
-            return [Lane(tiles, lambda: forward(torch.from_numpy(tiles)).contiguous().numpy())]
+            return [host_lane(model)]
+        shapes = _shapes_of(model)
         try:
             torch.cuda.empty_cache()
             forward = TorchGraph(model, f"cuda:{self._gpu.index}")
             if self._compiles:
                 try:
                     compiled = torch.compile(forward, dynamic=False)
-                    return [_captured_lane(self._gpu, compiled, shape) for _ in range(lanes)]
+                    return [_captured_lane(self._gpu, compiled, shapes) for _ in range(lanes)]
                 except torch._dynamo.exc.TorchDynamoException:  # as with no C compiler or Python.h
                     self._compiles = False
                     self.identity = self.identity.removesuffix(COMPILED)
-            return [_captured_lane(self._gpu, forward, shape) for _ in range(lanes)]
+            return [_captured_lane(self._gpu, forward, shapes) for _ in range(lanes)]
         except torch.cuda.OutOfMemoryError as error:
             raise OutOfMemoryError(str(error).partition(" If reserved")[0]) from None
         except RuntimeError as error:
             raise BackendError(f"{self.identity} cannot run the graph: {error}") from None
 
 
-def _captured_lane(gpu: Gpu, forward: Forward, shape: tuple[int, ...]) -> Lane:
+def host_lane(model: onnx.ModelProto) -> Lane:
+    forward, tiles = TorchGraph(model), np.zeros(_shapes_of(model)[0], np.float32)
+    return Lane(tiles, lambda: forward(torch.from_numpy(tiles)).contiguous().numpy())
+
+
+def _shapes_of(model: onnx.ModelProto) -> list[tuple[int, ...]]:
+    ends = model.graph.input[0], model.graph.output[0]
+    return [tuple(each.dim_value for each in end.type.tensor_type.shape.dim) for end in ends]
+
+
+def _captured_lane(gpu: Gpu, forward: Forward, shapes: list[tuple[int, ...]]) -> Lane:
     """The network as a CUDA graph between two CuPy buffers, on a stream that both libraries use."""
     stream = gpu.new_stream()
     shared = torch.cuda.ExternalStream(stream.ptr, gpu.index)
     with gpu.finishing(stream):
-        tiles, logits = (gpu.xp.zeros(shape, np.float32) for _ in range(2))
+        tiles, logits = (gpu.xp.zeros(shape, np.float32) for shape in shapes)
         source, target = torch.from_dlpack(tiles), torch.from_dlpack(logits)
     graph = torch.cuda.CUDAGraph()
     with true_fp32(), torch.no_grad():

@@ -1,87 +1,29 @@
-"""Our graphs' few operators in PyTorch, so that a GPU without TensorRT runs the very same files."""
+"""An ONNX graph in PyTorch, so that a GPU without TensorRT runs the very same files."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
-from torch.nn import functional
 
+from shipdet_engine.engine.backends.torch_operators import ONLY, OPERATORS, SETTINGS_FROM
 from shipdet_engine.errors import BackendError
 
-TYPES = {onnx.TensorProto.FLOAT: torch.float32, onnx.TensorProto.FLOAT16: torch.float16}
 CHANGE_TYPE = ("Cast", "QuantizeLinear")
-# From this input on, an operator's inputs are settings, which PyTorch wants as Python lists.
-SETTINGS_FROM = {"Pad": 1, "Reshape": 1, "Resize": 1, "Slice": 1}
-
-
-def _conv(
-    x: Tensor, kernel: Tensor, bias: Tensor, pads: Any = (0, 0), dilations: Any = 1
-) -> Tensor:
-    return functional.conv2d(x, kernel, bias, padding=pads[:2], dilation=dilations)
-
-
-def _resize(
-    x: Tensor, scales: list[float], mode: str, coordinate_transformation_mode: str
-) -> Tensor:
-    aligned = coordinate_transformation_mode == "align_corners"
-    return functional.interpolate(x, None, scales[2:], f"bi{mode}", aligned)
-
-
-def _pad(x: Tensor, pads: list[int]) -> Tensor:
-    return functional.pad(x, [n for axis in range(x.ndim)[::-1] for n in pads[axis :: x.ndim]])
-
-
-def _attention(query: Tensor, key_columns: Tensor, value: Tensor) -> Tensor:
-    return functional.scaled_dot_product_attention(query, key_columns.mT, value, scale=1.0)
-
-
-def _quantise(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    limits = torch.iinfo(zero.dtype)
-    return (x.float() / scale).round_().add_(zero).clamp_(limits.min, limits.max).to(zero.dtype)
-
-
-def _dequantise(x: Tensor, scale: Tensor, zero: Tensor, axis: int = 0) -> Tensor:
-    along = (-1, *[1] * (x.ndim - axis - 1))
-    return x.float().sub_(zero.reshape(along)).mul_(scale.reshape(along)).to(scale.dtype)
-
-
-OPERATORS: dict[str, Callable[..., Tensor]] = {
-    "Add": torch.add,
-    "Attention": _attention,
-    "Cast": lambda x, to: x.to(TYPES[to]),
-    "Concat": lambda *parts, axis: torch.cat(parts, axis),
-    "Conv": _conv,
-    "DequantizeLinear": _dequantise,
-    "Div": torch.div,
-    "Erf": torch.erf,
-    "LayerNormalization": lambda x, gain, bias, axis, epsilon: functional.layer_norm(
-        x, x.shape[axis:], gain, bias, epsilon
-    ),
-    "LeakyRelu": lambda x, alpha: functional.leaky_relu(x, alpha),
-    "MatMul": torch.matmul,
-    "MaxPool": lambda x, kernel_shape, strides: functional.max_pool2d(x, kernel_shape, strides),
-    "Mul": torch.mul,
-    "Pad": _pad,
-    "QuantizeLinear": _quantise,
-    "Reshape": lambda x, shape: x.reshape([n or x.shape[i] for i, n in enumerate(shape)]),
-    "Resize": _resize,
-    "Slice": lambda x, starts, ends, axes: x.narrow(axes[0], starts[0], ends[0] - starts[0]),
-    "Softmax": lambda x, axis: x.softmax(axis),
-    "Transpose": lambda x, perm: x.permute(perm),
-}
 
 
 @dataclass
 class _Step:
     operator: str
+    function: Callable[..., Tensor]
     inputs: list[str]
     settings: list[Any] = field(default_factory=list)
-    attributes: dict[str, Any] = field(default_factory=dict)
     last_uses: list[str] = field(default_factory=list)
 
 
@@ -98,10 +40,15 @@ class TorchGraph:
         device: str = "cpu",
         observe: Callable[[str, Tensor], None] | None = None,
     ) -> None:
-        arrays = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+        arrays = _arrays_of(model)
         self._input, self._output = model.graph.input[0].name, model.graph.output[0].name
         self._observe, self._widen = observe, device == "cpu"
-        steps = {node.output[0]: _step(node, arrays) for node in model.graph.node}
+        if device != "cpu" and (lacking := unmapped_operators(model)):
+            raise BackendError(f"the torch backend cannot run this {', '.join(lacking)} on a GPU")
+        steps = {
+            node.output[0]: _mapped(node, arrays) or _by_reference(node, model)
+            for node in model.graph.node
+        }
         if observe is None:
             _fuse_attention(steps)
         self._steps = _live(steps, self._output)
@@ -115,16 +62,15 @@ class TorchGraph:
     def __call__(self, tiles: Tensor) -> Tensor:
         values = {self._input: tiles, **self._constants}
         for name, step in self._steps.items():
-            operator = partial(OPERATORS[step.operator], **step.attributes)
             inputs = [values[each] for each in step.inputs]
             if (
                 self._widen
                 and inputs[0].dtype == torch.float16
                 and step.operator not in CHANGE_TYPE
             ):
-                values[name] = operator(*(x.float() for x in inputs), *step.settings).half()
+                values[name] = step.function(*(x.float() for x in inputs), *step.settings).half()
             else:
-                values[name] = operator(*inputs, *step.settings)
+                values[name] = step.function(*inputs, *step.settings)
             if step.operator == "Conv":
                 # One channel has no layout of its own to pass on.
                 values[name] = _channels_last(values[name])
@@ -139,17 +85,46 @@ def _channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
 
 
-def _step(node: onnx.NodeProto, arrays: dict[str, Any]) -> _Step:
-    if node.op_type not in OPERATORS:
-        raise BackendError(f"the torch backend has no {node.op_type} operator")
+def unmapped_operators(model: onnx.ModelProto) -> list[str]:
+    arrays = _arrays_of(model)
+    return sorted({node.op_type for node in model.graph.node if not _mapped(node, arrays)})
+
+
+def _arrays_of(model: onnx.ModelProto) -> dict[str, np.ndarray]:
+    return {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+
+
+def _mapped(node: onnx.NodeProto, arrays: dict[str, np.ndarray]) -> _Step | None:
     split = SETTINGS_FROM.get(node.op_type, len(node.input))
     values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    return _Step(
-        node.op_type,
-        list(node.input[:split]),
-        [arrays[name].tolist() for name in node.input[split:] if name],
-        {key: v.decode() if isinstance(v, bytes) else v for key, v in values.items()},
-    )
+    attributes = {key: v.decode() if isinstance(v, bytes) else v for key, v in values.items()}
+    try:
+        settings = [arrays[name].tolist() if name else None for name in node.input[split:]]
+        inspect.signature(OPERATORS[node.op_type]).bind(*node.input, **attributes)
+        if node.op_type in ONLY and not ONLY[node.op_type](**attributes):
+            return None
+    except (KeyError, TypeError):
+        return None
+    if node.op_type == "Slice" and min((settings[3:] or [None])[0] or [1]) < 0:
+        return None
+    if node.op_type.startswith("Conv") and np.ndim(arrays.get(node.input[1], [])) in (3, 5):
+        return None
+    function = partial(OPERATORS[node.op_type], **attributes)
+    return _Step(node.op_type, function, [name for name in node.input[:split] if name], settings)
+
+
+def _by_reference(node: onnx.NodeProto, model: onnx.ModelProto) -> _Step:
+    """The onnx package's own NumPy form of an operator: slow, but enough to check a graph."""
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(node, opsets={"": model.opset_import[0].version})
+    names = [name for name in node.input if name]
+
+    def function(*inputs: Tensor) -> Tensor:
+        arrays = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
+        return torch.tensor(np.array(evaluator.run(None, arrays)[0]))  # type: ignore[index]
+
+    return _Step(node.op_type, function, names)
 
 
 def _fuse_attention(steps: dict[str, _Step]) -> None:
@@ -165,8 +140,10 @@ def _fuse_attention(steps: dict[str, _Step]) -> None:
 
     for name, step in steps.items():
         softmax = made_by(step.inputs[0], "Softmax") if step.operator == "MatMul" else None
-        if softmax and (scores := made_by(softmax.inputs[0], "MatMul")):
-            steps[name] = _Step("Attention", [uncast(x) for x in (*scores.inputs, step.inputs[1])])
+        along_keys = softmax and getattr(softmax.function, "keywords", {}).get("axis", -1) == -1
+        if softmax and along_keys and (scores := made_by(softmax.inputs[0], "MatMul")):
+            inputs = [uncast(x) for x in (*scores.inputs, step.inputs[1])]
+            steps[name] = _Step("Attention", OPERATORS["Attention"], inputs)
 
 
 def _live(steps: dict[str, _Step], output: str) -> dict[str, _Step]:

@@ -14,6 +14,7 @@
 
 #include "statistics.cu"
 #include "tiles.cu"
+#include "windows.cu"
 #include "labelling.cu"
 
 namespace py = pybind11;
@@ -65,6 +66,9 @@ PYBIND11_MODULE(_host, module) {
   expose_for_pixel<short>(module, "short");
   expose_for_pixel<float>(module, "float");
   expose(module, "stitch_tile", stitch_tile);
+  expose(module, "gather_windows", gather_windows);
+  expose(module, "scatter_windows", scatter_windows);
+  expose(module, "survey_cells", survey_cells);
   expose(module, "link_runs", link_runs);
   expose(module, "find_roots", find_roots);
   expose(module, "measure_runs", measure_runs);

@@ -1,0 +1,85 @@
+"""Train or fine-tune a network on labelled scenes or patches. Run it again to resume."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from shipdet_engine.cli.options import add_band_options, complain, printable
+from shipdet_engine.errors import ShipdetError
+from shipdet_engine.train.plan import BUNDLED, LOSS_NAMES, RECIPE_NAMES, Plan
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        type=Path,
+        nargs="+",
+        metavar="DATA",
+        help="a folder with images/ and masks/, or scenes with their masks beside them",
+    )
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    group = parser.add_argument_group("more data")
+    for name, kind, text in (
+        ("validate", "DATA", "default: the set's val list, or else a tenth of its scenes"),
+        ("empty", "SCENE", "scenes without ships"),
+        ("clouds", "SCENE", "pictures of cloud, to lay over the sea"),
+    ):
+        group.add_argument(f"--{name}", type=Path, nargs="+", default=[], metavar=kind, help=text)
+    add_band_options(group)
+
+    group = parser.add_argument_group("network")
+    group.add_argument("--start", metavar="MODEL", help=f"a checkpoint to fine-tune, or {BUNDLED}")
+    group.add_argument("--architecture", metavar="NAME", help="mtunet (default) or mpanet")
+    group.add_argument(
+        "--layout", nargs="+", default=[], metavar="KEY=N", help="as in tile=128 or depths=1,1,1,1"
+    )
+    group = parser.add_argument_group("recipe")
+    group.add_argument("--recipe", choices=RECIPE_NAMES, default=Plan.recipe)
+    group.add_argument("--loss", choices=LOSS_NAMES, help="default: the recipe's")
+    group.add_argument("--steps", type=int, metavar="N", help="default: the recipe's")
+    group.add_argument("--rate", type=float, metavar="R", help="the peak learning rate")
+    group.add_argument("--batch", type=int, metavar="N", help="crops in a step")
+    group.add_argument("--crop", type=int, metavar="PX", help="one side for every crop")
+    group.add_argument(
+        "--checks", type=int, default=Plan.checks, metavar="N", help="validations (default: 10)"
+    )
+    group.add_argument("--seed", type=int, default=Plan.seed, metavar="N")
+
+
+def run(options: argparse.Namespace) -> int:
+    plan = Plan(**{field.name: getattr(options, field.name) for field in fields(Plan)})
+    try:
+        import torch
+
+        from shipdet_engine.train.folder import BEST
+        from shipdet_engine.training import Training
+    except ImportError as error:
+        raise ShipdetError(f"train needs the build extra: {error}") from None
+
+    torch.set_flush_denormal(True)  # tiny gradients would slow a CPU many times over
+    training = Training(plan, options.output, complain)
+    done, title = training.trainer.steps_done, training.trainer.network.title
+    place = "GPU" if training.device == "cuda" else "CPU"
+    print(
+        f"{title} on the {place}: {training.steps:,} steps" + f", from step {done:,}" * bool(done)
+    )
+    smooth = None
+    with tqdm(total=training.steps, initial=done, unit="step", leave=False, disable=None) as bar:
+        for step in training:
+            smooth = step.loss if smooth is None else 0.98 * smooth + 0.02 * step.loss
+            bar.set_postfix(loss=f"{smooth:.3g}", refresh=False)
+            bar.update()
+            if step.scores:
+                with bar.external_write_mode():
+                    print(f"{_line(step.scores)}, loss {smooth:.3g}", flush=True)
+    assert training.best
+    print(printable(f"best at {_line(training.best)} -> {options.output / BEST}"))
+    return 0
+
+
+def _line(scores: dict[str, Any]) -> str:
+    measures = f"Pd {scores['pd']:.1%}, Fa {scores['fa'] * 1e6:.1f}e-6, IoU {scores['iou']:.3f}"
+    return f"step {scores['step']:,}: {measures}"

@@ -1,0 +1,1 @@
+"""Computes only where a scout says that ships can be."""

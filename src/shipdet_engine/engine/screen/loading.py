@@ -1,0 +1,38 @@
+"""Loads the several networks of an engine's screen."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.engine.folder import Engine, Graph
+from shipdet_engine.engine.loader import GPU_BATCHES, NetworkLoader
+from shipdet_engine.engine.screen.screener import Screener
+from shipdet_engine.kernels.device import core_count
+
+GPU_WINDOW_PIXELS = 1 << 19  # in a batch of windows; a run costs the same however few are in use
+
+
+def load_screener(
+    engine: Engine, backend: Backend, dense: Graph, lanes: int, batch: int | None = None
+) -> Screener:
+    assert engine.manifest.screen
+    rules, on_gpu = engine.manifest.screen.rules[dense.file], backend.device.is_gpu
+    scout, windows = engine.screen_graphs(dense)
+    # Beside windows a CPU seldom runs a whole tile, and then best with every core on it.
+    dense_lanes = 1 if rules.shapes and not on_gpu else lanes
+    loads = [
+        (
+            NetworkLoader(engine, backend, dense),
+            dense_lanes,
+            batch or (1 if rules.shapes else None),
+        ),
+        (NetworkLoader(engine, backend, scout), lanes, batch or (GPU_BATCHES[-1] if on_gpu else 1)),
+    ]
+    shapes = [(height, width) for height, width in rules.shapes]
+    for height, width in shapes:
+        assert windows
+        count = max(1, GPU_WINDOW_PIXELS // (height * width)) if on_gpu else 1
+        loads.append((NetworkLoader(engine, backend, windows, (height, width)), lanes, count))
+    # A GPU must be left alone while a CUDA graph is captured.
+    with ThreadPoolExecutor(1 if on_gpu else min(2, core_count())) as pool:
+        whole, scouting, *others = pool.map(lambda load: load[0].load(*load[1:]), loads)
+    return Screener(scouting, whole, dict(zip(shapes, others, strict=True)), rules)
