@@ -3,22 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.calib.agreement import Agreement
+from shipdet_engine.calib.collage import collages
 from shipdet_engine.calib.int8 import Int8Search
 from shipdet_engine.calib.samples import Sample, emulated, network_of, runner
 from shipdet_engine.calib.scout import fit_scout
 from shipdet_engine.calib.screen import ScreenSearch, choose_cutoff
 from shipdet_engine.calib.selection import select, survey
-from shipdet_engine.calib.tiles import grey_tiles, other_exposures, tiles_for
+from shipdet_engine.calib.tiles import grey_tiles, tiles_for
 from shipdet_engine.engine.answer import TOLERANCES, Answer, answer_key, cell_peaks, error_against
 from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.engine.pipeline import logit_of
+from shipdet_engine.engine.source import ArraySource
 from shipdet_engine.errors import BackendError
 from shipdet_engine.export.blueprint import Blueprint
 from shipdet_engine.export.quantise import Range
@@ -29,6 +33,7 @@ from shipdet_engine.scene import open_scene
 from shipdet_engine.settings import Settings
 
 TILES_SEARCHED = 120  # shared among the scenes
+COLLAGES = 32
 # Another processor rounds other values the other way, but lands about as far from FP32.
 ANSWER_MARGIN = 1.5
 
@@ -102,13 +107,7 @@ class Calibration:
     def add_screen(self, steps: int | None = None) -> None:
         """For every graph that the recipe has by now."""
         self._say("teaching the scout")
-        taught, recipe = self.tiles.taught, self.recipe
-        greys = [
-            each.tile * self._norm.deviation + self._norm.mean for each in self.tiles.calibrated
-        ]
-        extra = map(self._norm.apply, other_exposures(greys))
-        taught = taught + [Sample(t, self._reference(t), np.ones(t.shape, bool)) for t in extra]
-        weights = fit_scout(taught, self._threshold, steps)
+        recipe, weights = self.recipe, fit_scout(self._lessons(), self._threshold, steps)
         arrays = {f"scout/{key}": array for key, array in weights.items()}
         context = self._blueprint.context
         arrays["context"] = np.mean(self._means[context], axis=0) if context else np.zeros(0)
@@ -119,6 +118,16 @@ class Calibration:
         cutoff = choose_cutoff(scout, self.tiles.judged + self.tiles.calibrated, self._threshold)
         screens = {name: self._screen_for(name, cutoff) for name in recipe.graphs}
         self.recipe = replace(recipe, screens=screens)
+
+    def _lessons(self) -> list[Sample]:
+        side, taught = self.recipe.tile, self.tiles.taught
+        # Generated sea, cloud and ships, which the user's scenes may lack.
+        made_up = ArraySource(generate_scene(1024, 2000, 200, seed=2)[0])
+        tiles = [
+            self._norm.apply(grey) for grey, _ in grey_tiles(made_up, side, tiles_for(2, side))
+        ]
+        tiles += islice(collages(taught, self._norm, self._threshold), tiles_for(COLLAGES, side))
+        return taught + [Sample(t, self._reference(t), np.ones(t.shape, bool)) for t in tiles]
 
     def _screen_for(self, name: str, cutoff: float) -> dict[str, Any]:
         self._say(f"screening {name}")

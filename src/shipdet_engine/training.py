@@ -39,7 +39,7 @@ THRESHOLDS = (0.0, *(sign * step / 2 for step in range(1, 9) for sign in (1, -1)
 @dataclass(frozen=True)
 class Step:
     number: int
-    loss: float
+    loss: float | None  # None for the starting checkpoint
     scores: dict[str, Any] | None  # where it was validated
 
 
@@ -61,6 +61,7 @@ class Training:
 
         sampler = course.recipe.sampler(pieces, clouds, plan.seed)
         self.trainer, self.steps = Trainer(network, course, sampler, self.device), course.steps
+        self._fine_tuning = bool(plan.start)
         self._checks = {math.ceil(self.steps * (n + 1) / plan.checks) for n in range(plan.checks)}
         files = [(p.image.name, p.image.stat().st_size) for p in (*pieces, *held_out)]
         # The files count, not their paths, so that a run can move to another machine.
@@ -80,6 +81,11 @@ class Training:
 
     def __iter__(self) -> Iterator[Step]:
         trainer, saved_at = self.trainer, time.monotonic()
+        # A starting checkpoint competes too, so the best is never worse than it.
+        if self._fine_tuning and trainer.steps_done == 0 and not self.folder.history:
+            first, checkpoint = self._validate()
+            self.folder.save(trainer.state(), checkpoint)
+            yield Step(0, None, first)
         while trainer.steps_done < self.steps:
             try:
                 loss = trainer.step()

@@ -1,6 +1,7 @@
 """A screen whose scout and network are both known, so that every result is too."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,3 +179,8 @@ def test_a_scout_that_answers_wrongly_is_not_used(tmp_path, empty_cache, monkeyp
 def test_fast_is_only_for_the_bundled_model(engine):
     with pytest.raises(ShipdetError, match="build this one with --screen"):
         Detector(engine, fast=True)
+
+
+def test_a_stored_engine_of_format_1_opens_whole():
+    detector = Detector(Path(__file__).with_name("stored") / "1", "openvino")
+    assert assert_finds_all(detector, toy.scene(300, 400, 7))["windows"]

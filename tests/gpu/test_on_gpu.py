@@ -9,6 +9,7 @@ import toy
 from shipdet_engine import Detector
 from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.calib.agreement import Agreement
+from shipdet_engine.settings import Settings
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_gpu")]
 BACKENDS = [name for name in ("tensorrt", "torch") if importlib.util.find_spec(name)]
@@ -41,3 +42,13 @@ def test_the_bundled_model_in_fp16_passes_the_gate(backend):
     )
     assert np.isfinite(half).all()
     assert Agreement.between(half, full, 0).verdict == "passed"
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_fast_engine_passes_the_gate(backend):
+    pixels, _ = generate_scene(3000, 4000, 200, seed=5)
+    fast = Detector(None, backend, batch=2, fast=True)
+    found = fast.search(pixels, Settings(), mask=False, logits=True, every_logit=False)
+    full = Detector(None, backend, "fp32", batch=1).detect(pixels, logits=True).logits
+    assert found.record["screen"]["dense_because"] is None
+    assert Agreement.between(found.logits, full, 0).verdict == "passed"

@@ -4,11 +4,14 @@ import importlib
 import re
 import sys
 
+import onnx
+import parity
 import pytest
 
 from shipdet_engine import ShipdetError
 from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.engine.network import with_batch
+from shipdet_engine.export.mpanet import export_mpanet
 from shipdet_engine.export.quantise import TENSORRT, quantisable, quantise
 from shipdet_engine.export.tensorrt_rules import qdq_faults
 
@@ -76,3 +79,27 @@ def test_the_fp32_graph_stays_fp32(builder, monkeypatch, tmp_path):
 def test_a_graph_that_does_not_parse_gives_the_parsers_cause(builder, tmp_path):
     with pytest.raises(ShipdetError, match=r"TensorRT cannot parse the graph: \w"):
         builder.build_plan(b"not a graph", 1 << 30, tmp_path / "timings")
+
+
+def assert_builds(builder, tmp_path, model, batch, window=None):
+    fixed = with_batch(model.SerializeToString(), batch, window)
+    assert not list(qdq_faults(fixed))
+    assert builder.build_plan(fixed.SerializeToString(), 4 << 30, tmp_path / "timings")
+
+
+@pytest.mark.parametrize(("precision", "batch"), [("fp16", 1), ("int8", 2)])
+def test_mpanet_builds(builder, tmp_path, precision, batch):
+    model = export_mpanet(parity.weights(parity.MPANET), ())
+    if precision == "int8":
+        model = quantise(model, {node.output[0]: (-1, 9) for node in model.graph.node}, TENSORRT)
+        assert sum(node.op_type == "QuantizeLinear" for node in model.graph.node) > 40
+    assert_builds(builder, tmp_path, model, batch)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_the_bundled_screen_builds(builder, tmp_path, precision):
+    engine = bundled_engine(fast=True)
+    dense = engine.dense_graph("tensorrt", precision)
+    scout, windows = (onnx.load_from_string(engine.read(g)) for g in engine.screen_graphs(dense))
+    assert_builds(builder, tmp_path, scout, 8)
+    assert_builds(builder, tmp_path, windows, 9, engine.manifest.screen.rules[dense.file].shapes[2])

@@ -11,6 +11,7 @@ from PIL import Image
 from scipy import ndimage
 
 from shipdet_engine import Detector, bundled
+from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.calib.agreement import Agreement
 from shipdet_engine.calib.tiles import grey_tiles
 from shipdet_engine.engine.answer import Answer
@@ -19,6 +20,7 @@ from shipdet_engine.engine.pipeline import logit_of
 from shipdet_engine.models.checkpoint import load_network
 from shipdet_engine.models.mtunet import Layout
 from shipdet_engine.scene import open_scene
+from shipdet_engine.settings import Settings
 from shipdet_engine.storage import sha256
 
 
@@ -96,3 +98,21 @@ def test_an_empty_sea_with_a_nodata_edge_has_no_ships(detector):
     sea = np.random.default_rng(0).normal(1200, 25, (1000, 1000))
     sea[np.tri(1000, k=-300, dtype=bool)] = np.nan
     assert len(detector.detect(sea)) == 0
+
+
+def test_every_fast_graph_passed_the_gate_dense_and_screened():
+    manifest = bundled.bundled_engine(fast=True).manifest
+    dense = [graph for graph in manifest.graphs if graph.role == "dense"]
+    assert [graph.precision for graph in dense] == ["fp32", "fp16", "int8", "int8"]
+    for graph in dense:
+        assert (
+            graph.gate["verdict"] == manifest.screen.rules[graph.file].gate["verdict"] == "passed"
+        )
+
+
+def test_fast_finds_the_dense_ships_for_a_part_of_the_work(detector):
+    pixels, _ = generate_scene(1024, 4000, 70, seed=5)
+    found = Detector(fast=True).search(pixels, Settings(), False, True, every_logit=False)
+    dense = detector.detect(pixels, logits=True).logits
+    assert Agreement.between(found.logits, dense, 0).verdict == "passed"
+    assert (found.record["precision"], found.record["screen"]["tiles_dense"]) == ("int8", 0)

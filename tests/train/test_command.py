@@ -80,10 +80,10 @@ def test_fine_tuning_starts_from_the_checkpoint(make_set, tmp_path):
     assert (
         train(data, tmp_path / "b", "--start", first, "--steps", 1, "--batch", 2, "--seed", 5) == 0
     )
-    before, after = (
-        load_file(each)["conv2.weight"] for each in (first, tmp_path / "b/best.safetensors")
-    )
-    assert 0 < (after - before).abs().max() < 2e-3
+    trained = torch.load(tmp_path / "b/resume.pt")["trainer"]["network"]
+    assert 0 < (trained["conv2.weight"] - load_file(first)["conv2.weight"]).abs().max() < 2e-3
+    start, _ = history(tmp_path / "b")
+    assert (start["step"], start["iou"]) == (0, history(first.parent)[0]["iou"])
     assert load_network(tmp_path / "b/best.safetensors").tile == 32
 
 

@@ -1,14 +1,13 @@
 """Tiles of a scene in grey levels, scaled and cut exactly as `infer` does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
 
-from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.engine.grid import OVERLAP, Grid
 from shipdet_engine.engine.scaling import choose_scaling
-from shipdet_engine.engine.source import ArraySource, Source
+from shipdet_engine.engine.source import Source
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.kernels.device import Host
@@ -20,16 +19,6 @@ USUAL_TILE, MOST_TIMES = 1024, 16
 def tiles_for(usual: int, side: int) -> int:
     """The number of tiles of that side that stands for so many of the usual size."""
     return usual * min(MOST_TIMES, max(1, (USUAL_TILE // side) ** 2))
-
-
-def other_exposures(greys: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-    """Tiles for a scout to learn from beside the user's: stretched harder, noisier, and made up."""
-    rng, side = np.random.default_rng(0), len(greys[0])
-    for grey in greys:
-        sea, noise = np.percentile(grey, 3), rng.uniform(0, 3) * rng.standard_normal(grey.shape)
-        yield (sea + (grey - sea) * rng.uniform(2, 6) + noise).clip(0, 255)
-    made_up = ArraySource(generate_scene(2 * USUAL_TILE - OVERLAP, USUAL_TILE, 200, seed=2)[0])
-    yield from (grey for grey, _ in grey_tiles(made_up, side, tiles_for(2, side)))
 
 
 def grey_tiles(

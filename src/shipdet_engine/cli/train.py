@@ -1,8 +1,10 @@
 """Train or fine-tune a network on labelled scenes or patches. Run it again to resume."""
 
 import argparse
+from collections import deque
 from dataclasses import fields
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tqdm import tqdm
@@ -66,15 +68,17 @@ def run(options: argparse.Namespace) -> int:
     print(
         f"{title} on the {place}: {training.steps:,} steps" + f", from step {done:,}" * bool(done)
     )
-    smooth = None
+    losses: deque[float] = deque(maxlen=100)
     with tqdm(total=training.steps, initial=done, unit="step", leave=False, disable=None) as bar:
         for step in training:
-            smooth = step.loss if smooth is None else 0.98 * smooth + 0.02 * step.loss
-            bar.set_postfix(loss=f"{smooth:.3g}", refresh=False)
-            bar.update()
+            if step.loss is not None:
+                losses.append(step.loss)
+                bar.set_postfix(loss=f"{fmean(losses):.3g}", refresh=False)
+                bar.update()
             if step.scores:
+                loss = f", loss {fmean(losses):.3g}" if losses else ""
                 with bar.external_write_mode():
-                    print(f"{_line(step.scores)}, loss {smooth:.3g}", flush=True)
+                    print(_line(step.scores) + loss, flush=True)
     assert training.best
     print(printable(f"best at {_line(training.best)} -> {options.output / BEST}"))
     return 0

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from shipdet_engine.export.scout import LAYERS
+from shipdet_engine.export.scout import LAYERS, ROOT_OFFSET
 
 
 class Scout(nn.Module):
@@ -19,7 +19,9 @@ class Scout(nn.Module):
         first -= first.mean(dim=(2, 3), keepdim=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        for conv, norm, (_, _, stride) in zip(self.convs, self.norms, LAYERS, strict=True):
+        first, *others = zip(self.convs, self.norms, LAYERS, strict=True)
+        x = (first[1](first[0](x)).relu() + ROOT_OFFSET).sqrt()
+        for conv, norm, (_, _, stride) in others:
             y = norm(conv(x))
             x = (y + x if stride == 1 else y).relu()
         return self.head(x)
