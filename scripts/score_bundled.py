@@ -114,9 +114,7 @@ def main() -> None:
         [hull for scene in held_out for hull in scene.hulls],
         empty_waters([*scenes.values()]),
     )
-    clouds = [
-        read_cloud(p, None) for p in sen2ships.chips(options.backgrounds, sen2ships.TEST_CLOUDS)
-    ]
+    clouds = [read_cloud(p) for p in sen2ships.chips(options.backgrounds, sen2ships.TEST_CLOUDS)]
     for sky, grey, ships in pasted(hulls, waters, clouds):
         score = Truth(ships).score(mask_of(grey))
         for name in ("pasted ships", f"pasted ships, {sky}"):

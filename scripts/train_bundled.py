@@ -34,7 +34,7 @@ def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
     """Each picture as 8-bit land, and laid over a sea, so that the scout has seen both."""
     rng, paths = np.random.default_rng(0), []
     for path in clouds:
-        cloud, sea = read_cloud(path, None), rng.normal(16, 0.7, (1024, 1024))
+        cloud, sea = read_cloud(path), rng.normal(16, 0.7, (1024, 1024))
         lay_cloud(sea, np.zeros(sea.shape, np.uint8), cloud, rng)
         for kind, grey in (("land", cloud.grey[:1024, :1024]), ("sea", sea)):
             paths.append(work / f"{path.stem}.{kind}.npy")

@@ -8,7 +8,7 @@ from scipy import ndimage
 from shipdet_engine.engine.answer import Answer, answer_key, cell_peaks
 from shipdet_engine.export.blueprint import Blueprint
 from shipdet_engine.export.graph import GraphWriter
-from shipdet_engine.export.scout import LAYERS, export_scout
+from shipdet_engine.export.scout import LAYERS, ROOT_OFFSET, export_scout
 from shipdet_engine.export.windows import WindowWriter
 from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.recipe import Recipe
@@ -74,10 +74,12 @@ def scout_weights(blind_below):
             f"norms.{index}.{key}": value + np.zeros(outputs) for key, value in norm.items()
         }
         weights[f"convs.{index}.weight"], inputs = kernel, outputs
-    return weights | {
+    calm = 256 * ROOT_OFFSET**0.5  # the sum over a cell in which nothing passes
+    head = {
         "head.weight": np.full((1, inputs, 1, 1), 100.0),
-        "head.bias": np.array([-9.0]),
+        "head.bias": np.array([-100 * calm - 5]),
     }
+    return weights | head
 
 
 def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=120, doubt=0.0):
@@ -92,7 +94,7 @@ def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=12
         probe[None, None]
     )
     arrays = {f"scout/{key}": array for key, array in weights.items()}
-    arrays |= {"context": np.zeros(1), "answer/scout": cell_peaks(cells[0])}
+    arrays |= {"context": np.zeros(1), "answer/scout": cells[0][0, 0]}
     for shape in shapes:
         grey = answer.window(probe, shape)[0] * NORM["deviation"] + NORM["mean"]
         arrays[f"answer/{answer_key(shape)}"] = cell_peaks(logits_of(grey))

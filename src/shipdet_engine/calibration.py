@@ -114,7 +114,7 @@ class Calibration:
         self.recipe = recipe = replace(recipe, arrays=arrays)
 
         scout = runner(self._backend_for("fp32"), export_scout(weights, recipe.tile))
-        arrays[f"answer/{answer_key(None)}"] = cell_peaks(scout(self._probe))
+        arrays[f"answer/{answer_key(None)}"] = scout(self._probe)
         cutoff = choose_cutoff(scout, self.tiles.judged + self.tiles.calibrated, self._threshold)
         screens = {name: self._screen_for(name, cutoff) for name in recipe.graphs}
         self.recipe = replace(recipe, screens=screens)

@@ -1,6 +1,6 @@
 """Scores a detector, and the top-hat baseline, on labelled scenes or patches."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import asdict
 from itertools import product
@@ -44,6 +44,7 @@ class Evaluation:
         self._agreement = Agreement()
         self._images: list[dict[str, Any]] = []
         self._left_out: list[str] = []
+        self._ran_dense: Counter[str] = Counter()
 
     def add(self, pair: Pair) -> str | None:
         """Says why, if the pair is left out."""
@@ -67,8 +68,10 @@ class Evaluation:
             label = name + " screened" * detector.screens(self._settings)
             scores = {label: truth.score(found.logits > threshold)} | scores
             results.insert(0, found.logits)
+            screen = found.record["screen"]
+            if detector is self._detectors[0] and screen and screen["dense_because"]:
+                self._ran_dense[screen["dense_because"]] += 1
             if self._levels and name not in every_logit:
-                screen = found.record["screen"]
                 if screen and not screen["dense_because"]:
                     found = detector.detect(scene, logits=True, **asdict(self._settings))
                 assert found.logits is not None
@@ -100,5 +103,6 @@ class Evaluation:
                 for name, curve in self._curves.items()
             },
             "images": self._images,
+            "ran_dense": dict(self._ran_dense),
             "left_out": self._left_out,
         }

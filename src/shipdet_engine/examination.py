@@ -22,7 +22,7 @@ from shipdet_engine.recipe import Recipe
 from shipdet_engine.scene import open_scene
 from shipdet_engine.settings import Settings
 from shipdet_engine.storage import sha256
-from shipdet_engine.subject import open_subject
+from shipdet_engine.subject import Subject, open_subject
 
 TILES_CHECKED = 12  # shared among the scenes, each of which gets at least one
 PROBE_SHIPS, LEAST_PROBE_SIDE = 120, 256
@@ -31,7 +31,15 @@ PROBE_SHIPS, LEAST_PROBE_SIDE = 120, 256
 def examine(
     path: Path, options: OnnxOptions, precision: str, scenes: Sequence[Path], settings: Settings
 ) -> tuple[Recipe, Blueprint]:
-    subject = open_subject(path, options)
+    try:
+        return _examine(open_subject(path, options), path, precision, scenes, settings)
+    except (RuntimeError, TypeError, IndexError, KeyError) as error:
+        raise ModelError(f"{path}: its graph cannot be checked: {str(error)[:300]}") from error
+
+
+def _examine(
+    subject: Subject, path: Path, precision: str, scenes: Sequence[Path], settings: Settings
+) -> tuple[Recipe, Blueprint]:
     real, probe = _tiles_of(scenes, subject.tile, settings), _probe(subject.tile)
 
     samples = []

@@ -37,7 +37,7 @@ class Job:
         if settings.needing_a_place:
             self._prepare_place()
         searched: Source = self._resampled or scene.source
-        self.grid = Grid.over(searched.shape, tile, min(settings.overlap, tile // 2))
+        self.grid = Grid.over(searched.shape, tile, settings.overlap)
 
         # The sample is measured where it lies, so a GPU gets the host's pixels only once.
         measurer = device if scene.source.on_gpu else Host()

@@ -13,6 +13,7 @@ from shipdet_engine.errors import SceneError
 from shipdet_engine.scene import open_scene
 
 NOT_SCENES = ("mask", "instances")
+LEAST_JUDGED = 32 * 32
 PICTURES = ("PNG", "JPEG", "BMP")
 
 
@@ -27,8 +28,12 @@ class Pair:
         return _as_grey(self.image) if self.is_patch and band is None else self.image
 
     def truth(self, rows: slice = slice(None)) -> np.ndarray:
-        with closing(open_scene(_as_grey(self.mask))) as mask:
-            return mask.source.read(*rows.indices(mask.source.shape[0])[:2]).pixels > 0
+        with closing(open_scene(_as_mask(self.mask))) as mask:
+            strip = mask.source.read(*rows.indices(mask.source.shape[0])[:2])
+        ships = (strip.pixels > 0) & (strip.valid is None or strip.valid)
+        if ships.size >= LEAST_JUDGED and ships.mean() > 0.5:
+            raise SceneError(f"{self.mask}: over half of it is ship; its background must be 0")
+        return ships
 
     def misfit(self, band: int | str | None) -> str | None:
         """Why it must be left out, if so. Published sets have a few masks of the wrong size."""
@@ -70,9 +75,16 @@ def _rasters_in(path: Path) -> list[Path]:
     return files
 
 
+def _by_name(folder: Path) -> dict[str, Path]:
+    named: dict[str, Path] = {}
+    for path in _rasters_in(folder):
+        if named.setdefault(name := path.stem.removesuffix("_pixels0"), path) != path:
+            raise SceneError(f"{path}: has the same name as {named[name]}")
+    return named
+
+
 def _patches(folder: Path, split: str | None) -> list[Pair]:
-    images = {path.stem: path for path in _rasters_in(folder / "images")}
-    masks = {path.stem.removesuffix("_pixels0"): path for path in _rasters_in(folder / "masks")}
+    images, masks = _by_name(folder / "images"), _by_name(folder / "masks")
     lists = splits_of(folder)
     if split and split not in lists:
         raise SceneError(f"{folder}: has no split {split}; it has {', '.join(lists) or 'none'}")
@@ -87,7 +99,7 @@ def _patches(folder: Path, split: str | None) -> list[Pair]:
 def _whole_scenes(path: Path) -> list[Pair]:
     pairs = []
     for scene in _rasters_in(path):
-        if scene != path and (scene.stem in NOT_SCENES or scene.stem.endswith(".truth")):
+        if scene.stem in NOT_SCENES or scene.stem.endswith(".truth"):
             continue
         if not scene.is_file():
             raise SceneError(f"{scene}: no such file")
@@ -99,6 +111,20 @@ def _whole_scenes(path: Path) -> list[Pair]:
             raise SceneError(f"{scene}: has no mask beside it: none of {', '.join(names)}")
         pairs.append(Pair(scene, mask))
     return pairs
+
+
+def _as_mask(path: Path) -> Path | np.ndarray:
+    """In a picture, ship is what is neither black nor transparent. A palette may have no black."""
+    try:
+        with Image.open(path, formats=PICTURES) as image:
+            if image.format != "JPEG" and image.mode not in ("RGB", "RGBA", "LA", "P"):
+                return path
+            colours = np.asarray(image.convert("RGBA"))
+            least = 127 if image.format == "JPEG" else 0  # above its ringing
+            ships = (colours[..., :3].max(axis=2) > least) & (colours[..., 3] > 0)
+            return np.asarray(image) if image.mode == "P" and ships.all() else ships
+    except (OSError, Image.DecompressionBombError):
+        return path
 
 
 def _as_grey(path: Path) -> Path | np.ndarray:

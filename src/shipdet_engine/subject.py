@@ -16,6 +16,7 @@ from shipdet_engine.engine.backends.torch_graph import TorchGraph, unmapped_oper
 from shipdet_engine.errors import SettingsError
 from shipdet_engine.export.architectures import BLUEPRINTS
 from shipdet_engine.export.blueprint import Blueprint
+from shipdet_engine.export.graph import part_of
 from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.models.checkpoint import as_arrays, load_network
 from shipdet_engine.models.onnx_options import OnnxOptions
@@ -63,6 +64,7 @@ def _onnx_subject(path: Path, options: OnnxOptions) -> Subject:
     graph = blueprint.dense(None)
     blueprint = replace(
         blueprint,
+        delicate=tuple({part_of(n.name) for n in graph.graph.node if n.op_type == "Softmax"}),
         largest_batch=None if _runs_in_batches(TorchGraph(graph), ends.tile) else 1,
         unfit_backends=("torch",) if unmapped_operators(graph) else (),
     )

@@ -54,20 +54,21 @@ class Training:
         course = _course_of(plan, network, pieces)
         if self.device == "cpu":  # a GPU says when it is full, but Linux just kills the process
             _check_memory(network, course.phases)
-        clouds = [read_cloud(path, plan.band) for path in plan.clouds]
-        self._sample = validation_sample(held_out, plan.seed)
+        clouds = [read_cloud(path) for path in plan.clouds]
+        self._sample = validation_sample(held_out, plan.seed, network.tile)
         if not any(piece.ships.any() for piece in self._sample):
             raise SceneError(f"{held_out[0].image}: no ship to validate on; use --validate")
 
-        sampler = course.recipe.sampler(pieces, clouds, plan.seed)
+        sampler = course.recipe.sampler(pieces, clouds, plan.seed, course.steps)
         self.trainer, self.steps = Trainer(network, course, sampler, self.device), course.steps
         self._fine_tuning = bool(plan.start)
         self._checks = {math.ceil(self.steps * (n + 1) / plan.checks) for n in range(plan.checks)}
-        files = [(p.image.name, p.image.stat().st_size) for p in (*pieces, *held_out)]
-        # The files count, not their paths, so that a run can move to another machine.
+        # Not paths or bytes, so that a run can move to another machine, and a file be mended.
+        files = [(p.image.name, p.shape) for p in (*pieces, *held_out)]
         named = {name: [path.name for path in getattr(plan, name)] for name in ("empty", "clouds")}
         run = asdict(plan) | named | {"data": sha256(json.dumps(files).encode())}
-        run |= {"validate": len(held_out), "start": plan.start and Path(plan.start).name}
+        run |= {"validate": len(held_out), "start": plan.start and sha256(as_safetensors(network))}
+        self.pieces = len(pieces), len(held_out)
         check_folder(output)
         self.folder = RunFolder(output, run)
         if state := self.folder.saved_state():
@@ -80,6 +81,12 @@ class Training:
         return max(self.folder.history, key=lambda scores: scores["iou"], default=None)
 
     def __iter__(self) -> Iterator[Step]:
+        try:
+            yield from self._steps()
+        except torch.cuda.OutOfMemoryError:
+            raise SettingsError("the GPU is out of memory; lower --batch or --crop") from None
+
+    def _steps(self) -> Iterator[Step]:
         trainer, saved_at = self.trainer, time.monotonic()
         # A starting checkpoint competes too, so the best is never worse than it.
         if self._fine_tuning and trainer.steps_done == 0 and not self.folder.history:
@@ -87,10 +94,7 @@ class Training:
             self.folder.save(trainer.state(), checkpoint)
             yield Step(0, None, first)
         while trainer.steps_done < self.steps:
-            try:
-                loss = trainer.step()
-            except torch.cuda.OutOfMemoryError:
-                raise SettingsError("the GPU is out of memory; lower --batch or --crop") from None
+            loss = trainer.step()
             if not math.isfinite(loss):
                 cause = f"the loss is {loss} at step {trainer.steps_done}; lower --rate"
                 raise ModelError(f"{self.folder.path}: {cause}")
@@ -165,8 +169,8 @@ def _check_memory(network: Network, phases: list[Phase]) -> None:
         )
 
 
-def read_cloud(path: Path, band: int | str | None) -> Cloud:
-    with closing(open_scene(path, band)) as scene:
+def read_cloud(path: Path) -> Cloud:
+    with closing(open_scene(path, band=1)) as scene:
         strip = scene.source.read(0, min(LONGEST_SIDE, scene.source.shape[0]))
     pixels = np.where(strip.valid is None or strip.valid, strip.pixels, 0)
     return Cloud(pixels[:, :LONGEST_SIDE].astype(np.float32))

@@ -33,10 +33,17 @@ def ships(level):
 
 
 def test_the_summary_gives_the_share_and_says_when_it_ran_dense(run, tmp_path):
-    assert "% computed, audit passed" in run("infer", ships(255), "-o", tmp_path / "out")
+    assert "% computed, audit of 1 tile kept " in run("infer", ships(255), "-o", tmp_path / "out")
     assert "finished earlier" in run("infer", ships(255), "-o", tmp_path / "out")
     said = run("infer", ships(255), "-o", tmp_path / "out", "--logits")
     assert "16 ships in" in said and "run dense (every logit is wanted)" in said
+    assert "finished earlier" in run("infer", ships(255), "-o", tmp_path / "out")
+    assert (tmp_path / "out/a.logits.tif").exists()
+
+
+def test_eval_says_when_the_screen_did_not_run(run):
+    said = run("eval", toy.scene(100, 100), "--gate")
+    assert "1 of 1 ran dense: the scene is too small" in said
 
 
 def test_a_failed_audit_leaves_the_dense_mask_and_says_so(run, tmp_path):

@@ -9,6 +9,7 @@ import toy
 
 from shipdet_engine import Detector, ShipdetError
 from shipdet_engine.engine.screen.cover import UNOWNED, Planner
+from shipdet_engine.export.scout import export_scout
 
 pytest.importorskip("openvino")
 EVERYTHING_RUNS_WHOLE = ()
@@ -171,7 +172,9 @@ def test_windows_that_cannot_fit_are_refused(tmp_path, change):
 
 
 def test_a_scout_that_answers_wrongly_is_not_used(tmp_path, empty_cache, monkeypatch):
-    monkeypatch.setattr(toy, "cell_peaks", lambda logits, real=toy.cell_peaks: real(logits) * 2)
+    monkeypatch.setattr(
+        toy, "export_scout", lambda weights, tile: export_scout(toy.scout_weights(9), tile)
+    )
     with pytest.raises(ShipdetError, match=r"scout\.onnx: .* recorded answer"):
         Detector(toy.write_screened(tmp_path / "engine"), "openvino").detect(sea())
 

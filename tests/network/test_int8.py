@@ -111,7 +111,7 @@ def test_int8_needs_scenes(tmp_path):
 
 
 @pytest.mark.parametrize("scenes", [1, 5])
-def test_only_tiles_with_ships_are_chosen_and_none_twice(scenes):
+def test_every_tile_with_ships_is_chosen_and_none_twice(scenes):
     greys = [toy.scene(SIDE, SIDE, 30 * (seed % 3 == 0), seed) for seed in range(30)]
     tiles = [(toy.logits_of(grey), grey >= 0) for grey in greys]
     chosen = select(survey([tiles[i::scenes] for i in range(scenes)], lambda tile: tile, 0))
@@ -120,8 +120,20 @@ def test_only_tiles_with_ships_are_chosen_and_none_twice(scenes):
         {i for i, (tile, _) in enumerate(tiles) if any(tile is each.tile for each in part)}
         for part in (chosen.calibrated, chosen.judged)
     )
-    assert fitted | held_out == set(range(0, 30, 3)) and not fitted & held_out
+    assert fitted | held_out >= set(range(0, 30, 3)) >= fitted and not fitted & held_out
     assert scenes == 1 or not {i % scenes for i in fitted} & {i % scenes for i in held_out}
+
+
+def test_a_survey_keeps_the_richest_of_any_number_of_tiles():
+    def tiles():
+        for number in range(130):
+            logits = np.full((1024, 1024), -9, np.float16)
+            logits[0, : 2 * (number % 13 == 0) * (number + 1) : 2] = 9
+            yield logits, np.ones((1, 1), bool)
+
+    seen = survey([tiles()], lambda tile: tile[:2], 0)
+    assert len(seen) == 100
+    assert [each.ships for each in seen if each.ships] == list(range(1, 131, 13))
 
 
 def search(form, graph, ranges, backend=None):

@@ -141,6 +141,37 @@ def test_an_unusual_operator_and_a_built_in_batch_still_build(tmp_path):
     assert assert_gives(engine.folder, lambda grey: network(grey / 255), batch=4)["batch"] == 1
 
 
+class Attention(nn.Module):
+    def forward(self, x):
+        tokens = functional.avg_pool2d(x, 8).flatten(2).transpose(1, 2)
+        mixed = (tokens / 3 @ tokens.transpose(1, 2)).softmax(-1) @ tokens
+        return x + functional.interpolate(
+            mixed.transpose(1, 2).unflatten(2, (8, 8)), scale_factor=8.0
+        )
+
+
+def test_everyday_layers_run_on_the_torch_backend_in_both_precisions(tmp_path):
+    torch.manual_seed(0)
+    network = nn.Sequential(
+        nn.Conv2d(1, 8, 3, padding="same", dilation=2),
+        nn.GroupNorm(2, 8),
+        nn.GELU(),
+        nn.Conv2d(8, 32, 3, 2, 1, padding_mode="reflect"),
+        nn.PixelShuffle(2),
+        Attention(),
+        nn.MaxPool2d(2),
+        nn.Upsample(scale_factor=2, mode="bicubic"),
+        nn.Conv2d(8, 1, 1),
+    )
+    engine = build(export(tmp_path, network), tmp_path / "engine", **UNIT)
+    assert_gives(engine.folder, lambda grey: network(grey / 255), backend="torch")
+    half, full = (
+        Detector(engine.folder, "torch", precision).detect(toy.scene(), logits=True).logits
+        for precision in ("fp16", "fp32")
+    )
+    assert 0 < relative_error(half, full) < 0.02
+
+
 def test_int8_and_a_screen_that_skips_tiles(tmp_path, monkeypatch):
     monkeypatch.setattr("shipdet_engine.calib.scout.STEPS", 400)
     network = nn.Sequential(

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from rasters import write
 from scipy import ndimage
 
 from shipdet_engine import ShipdetError
+from shipdet_engine.labelled import Pair
 from shipdet_engine.settings import Settings
 from shipdet_engine.train import augment, crops, pieces
 from shipdet_engine.train.losses import LOSSES
@@ -104,9 +106,9 @@ def test_crops_depend_on_the_step_alone_and_their_masks_lie_on_bright_pixels(mak
         split(make_set())[0],
         Cloud(ndimage.zoom(np.random.default_rng(0).random((9, 9)), 9)),
     )
-    running, contrasts, held = crops.CropSampler(training, [cloud], 1), [], set()
+    running, contrasts, held = crops.CropSampler(training, [cloud], 1, 60), [], set()
     for step in range(0, 60, 4):
-        fresh = crops.CropSampler(training, [cloud], 1)
+        fresh = crops.CropSampler(training, [cloud], 1, 60)
         for crop, again in zip(running.batch(step, 64, 4), fresh.batch(step, 64, 4), strict=True):
             np.testing.assert_array_equal(crop.grey, again.grey)
             if crop.spot and (crop.classes == SHIP).any():
@@ -144,3 +146,38 @@ def test_the_papers_epochs_visit_every_patch_and_paste_ships_with_their_masks(
         assert (
             tile.grey[tile.classes == SHIP].mean() > 110 > 50 > tile.grey[tile.classes == 0].mean()
         )
+
+
+def palette(mask, colours):
+    image = Image.fromarray(mask.astype(np.uint8))
+    image.putpalette(colours)
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "draw"),
+    [
+        ("png", lambda mask: palette(mask, [68, 1, 84, 253, 231, 36])),
+        ("png", lambda mask: palette(~mask, [255, 255, 255, 0, 0, 0])),
+        (
+            "png",
+            lambda mask: Image.fromarray(np.dstack([mask | True] * 3 + [mask]) * np.uint8(255)),
+        ),
+        ("png", lambda mask: Image.fromarray(mask[..., None] * np.uint8([1, 0, 0]))),
+        ("jpg", lambda mask: Image.fromarray(mask * np.uint8(255))),
+    ],
+)
+def test_masks_as_tools_save_them(tmp_path, name, draw):
+    mask = np.zeros((48, 48), bool)
+    mask[10:13, 20:25] = True
+    draw(mask).save(path := tmp_path / f"mask.{name}")
+    np.testing.assert_array_equal(Pair(path, path).truth(), mask)
+
+
+def test_a_masks_nodata_is_not_ship_and_an_inverted_one_is_refused(tmp_path):
+    mask = np.zeros((48, 48), np.uint8)
+    mask[:10], mask[20, 20] = 255, 1
+    path = write(tmp_path / "mask.tif", mask, nodata=255)
+    assert Pair(path, path).truth().sum() == 1
+    with pytest.raises(ShipdetError, match="over half of it is ship"):
+        Pair(path, write(tmp_path / "inverted.tif", 255 - mask)).truth()

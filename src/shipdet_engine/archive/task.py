@@ -80,16 +80,18 @@ class Task:
             closing(open_scene(self._path, request.settings.band))
         )
         self._kinds = ["csv", *["geojson"] * (not scene.not_located), *request.extras]
-        self._key = self._key_of(scene)
+        screened = self._detector.screens(request.settings, "logits.tif" in self._kinds)
+        self._key = self._key_of(scene, screened)
         earlier = self._outputs.earlier_record()
-        same = earlier and earlier.get("key") == self._key and not request.force
+        as_good = self._key, self._key_of(scene, screened=False)
+        same = earlier and earlier.get("key") in as_good and not request.force
         if same and earlier and set(self._kinds) <= set(earlier["outputs"]):
             return Outcome(self._path, earlier, skipped=True)
         return self._resources.enter_context(
             closing(self._detector.prepare(scene, request.settings))
         )
 
-    def _key_of(self, scene: Scene) -> str:
+    def _key_of(self, scene: Scene, screened: bool) -> str:
         """Changes with anything that could change the ships."""
         files = [(path.resolve(), path.stat()) for path in scene.files if path.exists()]
         facts = [
@@ -97,7 +99,7 @@ class Task:
             (self._detector.engine.fingerprint, self._detector.graph.sha256),
             (self._detector.backend.name, __version__),
             self._request.settings.as_record(),
-            self._detector.screens(self._request.settings, "logits.tif" in self._kinds),
+            screened,
         ]
         return sha256(json.dumps(facts).encode())
 

@@ -102,7 +102,8 @@ class _Run:
                 else _apart(ours.precisions, self.engine, backend)
             )
             forms = [(precision, True) for precision in precisions]
-            if self.engine.manifest.screen and not bench.dense:
+            holds = self.threshold >= logit_of(self.engine.manifest.threshold)
+            if self.engine.manifest.screen and holds and not bench.dense:
                 forms.insert(0, (precisions[0], False))
             for precision, dense in forms:
                 how = precision + ", screened" * (not dense)

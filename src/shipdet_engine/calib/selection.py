@@ -10,7 +10,8 @@ from shipdet_engine.calib.samples import Run, Sample
 from shipdet_engine.calib.tiles import tiles_for
 from shipdet_engine.errors import CalibrationError
 
-MOST_CALIBRATED, MOST_HELD_OUT = 8, 12
+MOST_KEPT, MOST_CALIBRATED, MOST_HELD_OUT = 100, 8, 12
+SHIPLESS_HELD_OUT = 2  # so that the gate sees what is invented where there is nothing
 Tiles = Iterable[tuple[np.ndarray, np.ndarray]]  # normalised, each with the pixels that it owns
 
 
@@ -29,13 +30,21 @@ class Selection:
 
 
 def survey(scenes: Iterable[Tiles], reference: Run, threshold: float) -> list[Seen]:
-    seen = []
+    """However many there are, it keeps only the richest and a seeded sample of the rest."""
+    seen: list[Seen] = []
+    lots, rng = {}, np.random.default_rng(0)
     for scene, tiles in enumerate(scenes):
         for tile, owned in tiles:
             sample = Sample(tile, reference(tile), owned)
             seen.append(
                 Seen(scene, sample.agreement(sample.reference, threshold).confident, sample)
             )
+            lots[seen[-1]] = rng.random()
+            if len(seen) > tiles_for(MOST_KEPT, len(tile)):
+                richest = tiles_for(2 * (MOST_CALIBRATED + MOST_HELD_OUT), len(tile))
+                poorer = sorted(seen, key=lambda each: -each.ships)[richest:]
+                seen.remove(dropped := max(poorer, key=lots.__getitem__))
+                del lots[dropped]
     return seen
 
 
@@ -50,6 +59,8 @@ def select(seen: list[Seen], held_scenes: range = range(0)) -> Selection:
     for candidates in [by_scene] if held_scenes else [by_scene, by_tile]:
         judged = candidates[: tiles_for(MOST_HELD_OUT, side)]
         out = {*held_scenes, *(each.scene for each in judged if candidates is by_scene)}
+        shipless = [each for each in seen if each.scene in out and not each.ships]
+        judged += shipless[: tiles_for(SHIPLESS_HELD_OUT, side)]
         taught = [each for each in seen if each.scene not in out and each not in judged]
         calibrated = [each for each in richest if each in taught][
             : tiles_for(MOST_CALIBRATED, side)

@@ -18,14 +18,14 @@ USUAL_TILE, MOST_TIMES = 1024, 16
 
 def tiles_for(usual: int, side: int) -> int:
     """The number of tiles of that side that stands for so many of the usual size."""
-    return usual * min(MOST_TIMES, max(1, (USUAL_TILE // side) ** 2))
+    return max(1, round(usual * min(MOST_TIMES, (USUAL_TILE / side) ** 2)))
 
 
 def grey_tiles(
     source: Source, side: int, most: int, value_range: tuple[float, float] | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Up to `most` tiles, spread over the scene, each with the valid pixels that it owns."""
-    host, grid = Host(), Grid.over(source.shape, side, min(OVERLAP, side // 2))
+    host, grid = Host(), Grid.over(source.shape, side, OVERLAP)
     scaling = choose_scaling(source, host, value_range)
     places = [(rows, cols) for rows in grid.rows for cols in grid.cols]
     chosen = {places[i] for i in ((np.arange(most) + 0.5) * len(places) / most).astype(int)}

@@ -73,8 +73,6 @@ def run(options: argparse.Namespace) -> int:
     print(as_text(record))
     if curves and detector.screens(settings):
         print("The ROC curves ran dense: a screen holds only from its own threshold up.")
-    elif detector.engine.manifest.screen and not (options.dense or detector.screens(settings)):
-        print("It ran dense: a screen holds only from its own threshold up.")
     if options.json:
         write_atomically(options.json, json.dumps(record, indent=2).encode() + b"\n")
     if options.roc:
@@ -93,4 +91,8 @@ def as_text(record: dict[str, Any]) -> str:
         lines.append([name, *detections, *(f"{score[key]:.3f}" for key in ("iou", "niou", "f1"))])
     heading = f"{counted(len(record['images']), 'image')}, at threshold {record['threshold']}"
     gate = f"\ngate {record['gate']['summary']}" if record["gate"] else ""
-    return f"{heading}\n{table(lines)}{gate}"
+    dense = "".join(
+        f"\n{count} of {len(record['images'])} ran dense: {cause}"
+        for cause, count in record["ran_dense"].items()
+    )
+    return f"{heading}\n{table(lines)}{gate}{dense}"

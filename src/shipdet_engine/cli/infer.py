@@ -117,7 +117,13 @@ def _how(record: dict[str, Any]) -> list[str]:
     runtime, screen = f"{record['backend']} {record['precision']}", record["screen"]
     if screen and not screen["dense_because"]:
         share = f"{screen['share_computed']:.1%} computed"
-        return [f"{runtime} screened (gate {screen['gate']})", share, "audit passed"]
+        tiles, ships = screen["audit"]["tiles"], screen["audit"]["confident"]
+        audit = (
+            f"audit of {counted(tiles, 'tile')} kept {ships} of {ships}"
+            if tiles
+            else "no audit needed"
+        )
+        return [f"{runtime} screened (gate {screen['gate']})", share, audit]
     dense = runtime + f" (gate {record['gate']})" * (record["precision"] == "int8")
     if not screen:
         return [dense]

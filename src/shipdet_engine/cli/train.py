@@ -65,9 +65,9 @@ def run(options: argparse.Namespace) -> int:
     training = Training(plan, options.output, complain)
     done, title = training.trainer.steps_done, training.trainer.network.title
     place = "GPU" if training.device == "cuda" else "CPU"
-    print(
-        f"{title} on the {place}: {training.steps:,} steps" + f", from step {done:,}" * bool(done)
-    )
+    pieces = "{:,} pieces and {:,} to validate on".format(*training.pieces)
+    state = "already finished" if done == training.steps else f"from step {done:,}"
+    print(f"{title} on the {place}, {pieces}: {training.steps:,} steps" + f", {state}" * bool(done))
     losses: deque[float] = deque(maxlen=100)
     with tqdm(total=training.steps, initial=done, unit="step", leave=False, disable=None) as bar:
         for step in training:

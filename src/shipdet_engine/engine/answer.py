@@ -51,14 +51,14 @@ class Answer:
 
 
 def error_against(peaks: np.ndarray, logits: np.ndarray) -> float:
-    return relative_error(cell_peaks(logits), peaks)
+    """A scout's few logits are recorded whole."""
+    return relative_error(logits if logits.shape == peaks.shape else cell_peaks(logits), peaks)
 
 
 def cell_peaks(logits: np.ndarray) -> np.ndarray:
     height, width = logits.shape[-2:]
-    image, cell = logits.reshape(height, width), min(CELL, height, width)
-    rows, cols = height // cell, width // cell
-    return image[: rows * cell, : cols * cell].reshape(rows, cell, cols, cell).max(axis=(1, 3))
+    image, rows, cols = logits.reshape(height, width), height // CELL, width // CELL
+    return image[: rows * CELL, : cols * CELL].reshape(rows, CELL, cols, CELL).max(axis=(1, 3))
 
 
 def answer_key(window: tuple[int, int] | None) -> str:

@@ -26,6 +26,7 @@ class Grid:
 
     @classmethod
     def over(cls, shape: tuple[int, int], tile: int, overlap: int) -> "Grid":
+        overlap = min(overlap, tile // 2)
         return cls(tile, spans(shape[0], tile, overlap), spans(shape[1], tile, overlap))
 
     def __len__(self) -> int:

@@ -27,6 +27,7 @@ from shipdet_engine.kernels.tiles import Scaling, Stitcher, gather_tile
 
 Progress = Callable[[int, int], None]  # tiles passed, tiles in all
 SCREENED_AHEAD = 10  # tiles for each lane
+MOST_STRIPS = 4  # that those tiles may keep in memory
 
 
 def logit_of(probability: float) -> float:
@@ -103,14 +104,16 @@ class Pipeline:
         # A screened port takes as long as dozens of tiles of sea, which must not wait for it.
         ahead = lanes * (max(2, SCREENED_AHEAD // self.network.batch) if self.screener else 2)
         threads = ThreadPoolExecutor(lanes, "shipdet-lane")
-        pending: deque[Future[_Done]] = deque()
+        pending: deque[tuple[list[Tile], Future[_Done]]] = deque()
         try:
             while batch := list(islice(remaining, self.network.batch)):
-                pending.append(threads.submit(compute, batch))
-                if len(pending) >= ahead:
-                    yield pending.popleft().result()
+                pending.append((batch, threads.submit(compute, batch)))
+                while len(pending) >= ahead or (
+                    len(pending) >= 2 * lanes and _strips(pending) > MOST_STRIPS
+                ):
+                    yield pending.popleft()[1].result()
             while pending:
-                yield pending.popleft().result()
+                yield pending.popleft()[1].result()
         finally:
             threads.shutdown(cancel_futures=True)
 
@@ -149,3 +152,7 @@ class Pipeline:
         if valid is not None:
             owned[~self.device.download(valid[rows, tile.cols.owned])] = np.nan
         return owned
+
+
+def _strips(pending: Iterable[tuple[list[Tile], object]]) -> int:
+    return len({tile.rows for batch, _ in pending for tile in batch})

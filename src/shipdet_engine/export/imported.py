@@ -30,6 +30,7 @@ DEFAULTS = {
     "stash_type": 1,
     "storage_order": 0,
     "training_mode": 0,
+    "transA": 0,
 }
 
 
@@ -88,6 +89,8 @@ def _copy(
 ) -> Value:
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     attributes = {k: v for k, v in attributes.items() if k not in DEFAULTS or v != DEFAULTS[k]}
+    if node.op_type == "Reshape" and isinstance(inputs[1], np.ndarray) and inputs[1].all():
+        attributes.pop("allowzero", None)
     for position, item in enumerate(inputs):
         is_setting = node.op_type == "Resize" and position > 0
         if isinstance(item, np.ndarray) and (is_setting or item.dtype != np.float32):

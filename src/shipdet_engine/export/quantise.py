@@ -71,24 +71,17 @@ def quantise(
         rewriter.want_integers(layer, 0)
     outputs = {layer.output[0] for layer in layers}
     constants = {each.name for each in result.graph.initializer}
+    padded = {node.input[0] for node in result.graph.node if node.op_type == "Pad"}
     for node in result.graph.node:
         # A residual sum fuses into its convolution only if the skip arrives as integers too.
         if node.op_type == "Add" and node.input[0] in outputs and node.input[1] not in constants:
             rewriter.want_integers(node, 1)
-        # In a window, that makes the copies which follow a quarter of the size.
-        if (
-            node.op_type == "Resize"
-            and _mode(node) == b"nearest"
-            and node.input[0] in ranges
-            and part_of(node.name) not in float_parts
-        ):
+        # In a window, that makes the padded and shifted copies a quarter of the size.
+        repeats = node.op_type == "Resize" and node.output[0] in padded
+        if repeats and node.input[0] in ranges and part_of(node.name) not in float_parts:
             rewriter.want_integers(node, 0)
     rewriter.finish(layers)
     return result
-
-
-def _mode(resize: onnx.NodeProto) -> bytes:
-    return next((each.s for each in resize.attribute if each.name == "mode"), b"nearest")
 
 
 class _Rewriter:

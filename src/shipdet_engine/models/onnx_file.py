@@ -1,6 +1,5 @@
 """Reads a user's own ONNX network, and runs it untouched as the reference."""
 
-import logging
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,19 +9,17 @@ from typing import Any
 import numpy as np
 import onnx
 import openvino
-from onnx import TensorProto, numpy_helper
-from onnxscript import optimizer
+from onnx import TensorProto
 from scipy import special
 
 from shipdet_engine.engine.backends.openvino import settings
 from shipdet_engine.errors import ModelError
-from shipdet_engine.export.graph import OPSET
 from shipdet_engine.export.imported import LEAST_PROBABILITY, Ends
+from shipdet_engine.export.simplify import simplified
 from shipdet_engine.models.onnx_options import OnnxOptions
 
 FREE_TILE, TILES = 512, range(32, 2049)
 ONLY_REARRANGE = ("Identity", "Reshape", "Resize", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-LARGEST_FOLDED = 1 << 26
 
 
 class OnnxFile:
@@ -32,16 +29,15 @@ class OnnxFile:
             self._original = _read(path)
             self._choose_output()
             self._fix_input()
-            self.model = _simplified(self._original)
+            self.model = simplified(self._original)
             self.ends = self._ends()
-            _free_the_batch(self.model)
             self._request = self._compiled.create_infer_request()
         except OSError as error:
             raise ModelError(f"{path}: {error.strerror}") from None
         except ValueError as fault:
             raise ModelError(f"{path}: {fault}") from None
         except Exception as error:  # each library fails in its own way
-            raise ModelError(f"{path}: cannot be converted: {str(error)[:300]}") from None
+            raise ModelError(f"{path}: cannot be run on one tile: {str(error)[:300]}") from None
         self._path = path
 
     def logits(self, grey: np.ndarray) -> np.ndarray:
@@ -92,8 +88,14 @@ class OnnxFile:
                 raise ValueError(f"{end.name} is not float32; export it so, with no argmax or cast")
         dims = graph.input[0].type.tensor_type.shape.dim
         sizes = [max(0, each.dim_value) for each in dims]
-        if len(sizes) != 4 or not {sizes[1], sizes[3]} & {1, 3} or sizes[0] > 1:
-            raise ValueError(f"its input {sizes} is not one image of 1 or 3 channels")
+        if len(sizes) == 4 and sizes[1] == 0 and sizes[3] not in (1, 3):
+            if not self._options.mean:
+                raise ValueError(
+                    "its channels are not fixed; give a --mean for each, and --deviation"
+                )
+            sizes[1] = dims[1].dim_value = len(self._options.mean)
+        if len(sizes) != 4 or not {sizes[1], sizes[3]} & {1, 3}:
+            raise ValueError(f"its input {sizes} is not a batch of images of 1 or 3 channels")
         self._last = sizes[1] not in (1, 3)
         axes = (1, 2) if self._last else (2, 3)
         sides = {sizes[axis] for axis in axes} - {0}
@@ -148,78 +150,6 @@ def _read(path: Path) -> onnx.ModelProto:
     if not model.graph.node:
         raise ValueError("not an ONNX file, or damaged: it has no operators")
     return model
-
-
-def _simplified(original: onnx.ModelProto) -> onnx.ModelProto:
-    """With shape arithmetic and BatchNorm folded away, and one output to each node."""
-    logging.getLogger("onnxscript").setLevel(logging.ERROR)
-    limits: dict[str, Any] = {
-        "input_size_limit": LARGEST_FOLDED,
-        "output_size_limit": LARGEST_FOLDED,
-    }
-    model = optimizer.optimize(original, **limits)
-    for node in model.graph.node:
-        if node.domain not in ("", "ai.onnx") or any(a.HasField("g") for a in node.attribute):
-            raise ValueError(f"its operator {node.op_type} is not a standard one without branches")
-    [version] = {each.version for each in model.opset_import if each.domain in ("", "ai.onnx")}
-    del model.opset_import[:]
-    model.opset_import.add(domain="", version=version)
-    if version < OPSET:
-        model = optimizer.optimize(onnx.version_converter.convert_version(model, OPSET), **limits)
-    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    _slice_splits(model.graph)
-    read = {name for node in model.graph.node for name in node.input} | {model.graph.output[0].name}
-    for node in model.graph.node:
-        if read.intersection(node.output[1:]) - {""}:
-            raise ValueError(f"its {node.op_type} has several outputs, which is not supported")
-    return model
-
-
-def _shapes(graph: onnx.GraphProto) -> dict[str, list[int]]:
-    values = *graph.input, *graph.value_info, *graph.output
-    return {v.name: [each.dim_value for each in v.type.tensor_type.shape.dim] for v in values}
-
-
-def _constant(graph: onnx.GraphProto, array: Any) -> str:
-    name = f"shipdet_constant_{len(graph.initializer)}"
-    graph.initializer.append(numpy_helper.from_array(np.array(array), name))
-    return name
-
-
-def _slice_splits(graph: onnx.GraphProto) -> None:
-    shapes, nodes = _shapes(graph), []
-    for node in graph.node:
-        if node.op_type != "Split":
-            nodes.append(node)
-            continue
-        axis, start = next((each.i for each in node.attribute if each.name == "axis"), 0), 0
-        for output in node.output:
-            stop = start + shapes[output][axis]
-            settings = [_constant(graph, [number]) for number in (start, stop, axis)]
-            nodes.append(onnx.helper.make_node("Slice", [node.input[0], *settings], [output]))
-            start = stop
-    copy = onnx.GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copy.node)
-
-
-def _free_the_batch(model: onnx.ModelProto) -> None:
-    """Folding wrote a batch of 1 into shapes. `build` then tests whether this undid all of it."""
-    graph, shapes = model.graph, _shapes(model.graph)
-    arrays = {each.name: each for each in graph.initializer}
-    for node in graph.node:
-        before, after = (shapes.get(names[0], []) for names in (node.input or [""], node.output))
-        if not (before[:1] == after[:1] == [1] and all(before) and all(after)):
-            continue
-        if node.op_type == "Reshape" and node.input[1] in arrays:
-            node.input[1] = _constant(graph, [-1, *after[1:]])
-            del node.attribute[:]
-        elif node.op_type == "Resize" and len(node.input) == 4 and node.input[3] in arrays:
-            scales = np.divide(after, before).astype(np.float32)
-            if (scales == scales.round()).all() and "axes" not in [
-                each.name for each in node.attribute
-            ]:
-                node.input[1:] = "", _constant(graph, scales)
 
 
 def _what_it_ends_in(model: onnx.ModelProto, channels: int) -> str:

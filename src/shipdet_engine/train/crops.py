@@ -13,7 +13,7 @@ from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull, Traini
 
 SHARES = {"ship": 0.40, "shore": 0.19, "mistake": 0.15, "water": 0.16, "anywhere": 0.10}
 PIXELS_HELD = 64 << 20
-STEPS_A_PIECE = 10  # where the data is more than is held, one piece is replaced this often
+STEPS_A_PIECE = 10  # where the data is more than is held, one is replaced at least this often
 Spot = tuple[int, float, float]  # a scene's number, and a row and column in it
 
 
@@ -29,8 +29,8 @@ class Crop:
 class CropSampler:
     """A step's crops depend only on the seed, the step and `mistakes`, so a run resumes exactly."""
 
-    def __init__(self, pieces: list[Piece], clouds: list[Cloud], seed: int) -> None:
-        self._pieces, self._clouds, self._seed = pieces, clouds, seed
+    def __init__(self, pieces: list[Piece], clouds: list[Cloud], seed: int, steps: int) -> None:
+        self._pieces, self._clouds, self._seed, self._steps = pieces, clouds, seed, steps
         self._order = np.random.default_rng(seed).permutation(len(pieces))
         pixels = sum(piece.shape[0] * piece.shape[1] for piece in pieces)
         self._held = min(len(pieces), max(1, PIXELS_HELD * len(pieces) // pixels))
@@ -43,7 +43,8 @@ class CropSampler:
         self.mistakes: deque[Spot] = deque(maxlen=2000)
 
     def batch(self, step: int, side: int, count: int) -> list[Crop]:
-        self._hold(step // STEPS_A_PIECE if self._held < len(self._pieces) else 0)
+        waiting = len(self._pieces) - self._held
+        self._hold(max(step // STEPS_A_PIECE, -(-step * waiting // self._steps)) if waiting else 0)
         rng = np.random.default_rng([self._seed, step])
         return [self._draw(side, rng) for _ in range(count)]
 

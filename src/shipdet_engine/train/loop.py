@@ -55,7 +55,8 @@ class Trainer:
             for layers in ([crop.grey for crop in crops], [crop.classes for crop in crops])
         )
         with nullcontext() if recipe.as_published else network.constrained():
-            with torch.autocast(self.device, self._half, enabled=self._mixed):
+            # Older PyTorch would cache a weight that a hook had cast without its gradient.
+            with torch.autocast(self.device, self._half, self._mixed, cache_enabled=False):
                 logits = (network.logits if recipe.as_published else network.crop_logits)(grey)
             loss = LOSSES[recipe.loss](logits.float(), classes)
             self._descend(loss)

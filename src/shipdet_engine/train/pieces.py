@@ -1,5 +1,6 @@
 """Labelled data as pieces that are read when needed, so that memory does not grow with the set."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Piece:
     def origin(self) -> str:
         """NUDT-SIRST-Sea's patches overlap, and are named SCENE-ROW-COLUMN."""
         if self.pair and self.pair.is_patch:
-            return str(self.image.with_name(self.image.stem.rsplit("-", 2)[0]))
+            return str(self.image.with_name(re.sub(r"-\d+-\d+$", "", self.image.stem)))
         return str(self.pair.mask if self.pair else self.image)  # bands may share a mask
 
     def read(self) -> Pixels:

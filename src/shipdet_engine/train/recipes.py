@@ -37,7 +37,7 @@ class Recipe:
     initialise: Callable[[Network], None]
     optimiser: Callable[[Network], torch.optim.Optimizer]  # each group's `share` scales the rate
     phases: Callable[[Network], list[Phase]]
-    sampler: Callable[[list[Piece], list[Cloud], int], Sampler]
+    sampler: Callable[[list[Piece], list[Cloud], int, int], Sampler]  # then the seed and steps
     steps: Callable[[list[Piece], Phase], int]
 
     def schedule(self, step: int, steps: int) -> float:
@@ -96,7 +96,7 @@ RECIPES = {
         initialise=_xavier,
         optimiser=lambda net: torch.optim.Adagrad([{"params": net.parameters(), "share": 1}]),
         phases=lambda network: [Phase(1, network.tile, PAPER_BATCH)],
-        sampler=lambda pieces, clouds, seed: TileSampler(pieces, seed),
+        sampler=lambda pieces, clouds, seed, steps: TileSampler(pieces, seed),
         steps=lambda pieces, phase: math.ceil(
             PAPER_EPOCHS * len(TileSampler(pieces, 0).epoch(phase.side)) / phase.batch
         ),

@@ -1,5 +1,6 @@
 """Scores a network in training on held-out pieces, tiled as inference tiles them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
@@ -15,7 +16,7 @@ from shipdet_engine.train.pieces import Piece, Pixels
 MOST_PIXELS = 16 << 20
 
 
-def validation_sample(pieces: list[Piece], seed: int) -> list[Pixels]:
+def validation_sample(pieces: list[Piece], seed: int, tile: int) -> list[Pixels]:
     """Pieces in a seeded order, up to a size. Those without ships may fill only half of it."""
     sample: list[Pixels] = []
     pixels = 0
@@ -23,7 +24,7 @@ def validation_sample(pieces: list[Piece], seed: int) -> list[Pixels]:
         piece = pieces[index].read()
         if piece.ships.any() or pixels < MOST_PIXELS // 2:
             sample.append(piece)
-            pixels += piece.grey.size
+            pixels += math.prod(max(side, tile) for side in piece.grey.shape)
         if pixels >= MOST_PIXELS:
             break
     return sample
@@ -44,7 +45,7 @@ def validate(
 @torch.no_grad()
 def scene_logits(network: Network, grey: np.ndarray, device: str) -> np.ndarray:
     side, logits = network.tile, np.empty(grey.shape, np.float32)
-    grid = Grid.over(grey.shape, side, min(OVERLAP, side // 2))
+    grid = Grid.over(grey.shape, side, OVERLAP)
     padded = np.pad(grey, [(0, max(0, side - n)) for n in grey.shape], "symmetric")
     places, batch = list(product(grid.rows, grid.cols)), max(1, (512 // side) ** 2)
     for first in range(0, len(places), batch):

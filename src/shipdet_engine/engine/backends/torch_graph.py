@@ -68,7 +68,7 @@ class TorchGraph:
                 and inputs[0].dtype == torch.float16
                 and step.operator not in CHANGE_TYPE
             ):
-                values[name] = step.function(*(x.float() for x in inputs), *step.settings).half()
+                values[name] = _in_fp32(step, inputs)
             else:
                 values[name] = step.function(*inputs, *step.settings)
             if step.operator == "Conv":
@@ -79,6 +79,13 @@ class TorchGraph:
             for dead in step.last_uses:
                 del values[dead]
         return values[self._output]
+
+
+def _in_fp32(step: _Step, inputs: list[Tensor]) -> Tensor:
+    result = step.function(
+        *(x.float() if x.is_floating_point() else x for x in inputs), *step.settings
+    )
+    return result.half() if result.is_floating_point() else result
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -107,6 +114,8 @@ def _mapped(node: onnx.NodeProto, arrays: dict[str, np.ndarray]) -> _Step | None
         return None
     if node.op_type == "Slice" and min((settings[3:] or [None])[0] or [1]) < 0:
         return None
+    if node.op_type == "Resize" and (len(settings) < 2 or (settings[1] or [1, 1])[:2] != [1, 1]):
+        return None
     if node.op_type.startswith("Conv") and np.ndim(arrays.get(node.input[1], [])) in (3, 5):
         return None
     function = partial(OPERATORS[node.op_type], **attributes)
@@ -134,6 +143,9 @@ def _fuse_attention(steps: dict[str, _Step]) -> None:
         is_cast = name in steps and steps[name].operator == "Cast"
         return steps[name].inputs[0] if is_cast else name
 
+    def cast_to(name: str) -> int | None:
+        return getattr(steps[name].function, "keywords", {}).get("to") if name in steps else None
+
     def made_by(name: str, operator: str) -> _Step | None:
         step = steps.get(uncast(name))
         return step if step and step.operator == operator else None
@@ -143,7 +155,10 @@ def _fuse_attention(steps: dict[str, _Step]) -> None:
         along_keys = softmax and getattr(softmax.function, "keywords", {}).get("axis", -1) == -1
         if softmax and along_keys and (scores := made_by(softmax.inputs[0], "MatMul")):
             inputs = [uncast(x) for x in (*scores.inputs, step.inputs[1])]
-            steps[name] = _Step("Attention", OPERATORS["Attention"], inputs)
+            # In a user's graph the three may differ in type, and then the casts must stay.
+            casts = {cast_to(x) for x in (*scores.inputs, step.inputs[1])}
+            if casts in ({None}, {onnx.TensorProto.FLOAT}):
+                steps[name] = _Step("Attention", OPERATORS["Attention"], inputs)
 
 
 def _live(steps: dict[str, _Step], output: str) -> dict[str, _Step]:

@@ -17,7 +17,18 @@ PAD_MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}
 NO_PADS = (0, 0, 0, 0)
 # From this input on, an operator's inputs are settings, which PyTorch wants as Python values.
 SETTINGS_FROM = dict.fromkeys(
-    ("Clip", "Pad", "ReduceMax", "ReduceMean", "Reshape", "Resize", "Slice", "Squeeze"), 1
+    (
+        "Clip",
+        "Pad",
+        "ReduceMax",
+        "ReduceMean",
+        "Reshape",
+        "Resize",
+        "Slice",
+        "Squeeze",
+        "Unsqueeze",
+    ),
+    1,
 )
 # The forms of an operator that are handled, beyond its attributes' names.
 ONLY: dict[str, Callable[..., bool]] = {
@@ -102,7 +113,25 @@ def _interpolation(
         return {"mode": "bilinear", "align_corners": corners == "align_corners"}
     if (mode, corners, nearest_mode) == ("nearest", "asymmetric", "floor"):
         return {"mode": "nearest"}
+    if mode == "cubic" and corners in ("align_corners", "half_pixel", "pytorch_half_pixel"):
+        return {"mode": "bicubic", "align_corners": corners == "align_corners"}
     return None
+
+
+def _depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
+    if mode == "DCR":
+        x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
+    return functional.pixel_shuffle(x, blocksize)
+
+
+def _gemm(
+    x: Tensor, y: Tensor, bias: Any = 0, *, alpha: float = 1, beta: float = 1, transB: int = 0
+) -> Tensor:
+    return alpha * x @ (y.T if transB else y) + beta * bias
+
+
+def _unsqueeze(x: Tensor, axes: list[int]) -> Tensor:
+    return functools.reduce(Tensor.unsqueeze, sorted(a % (x.ndim + len(axes)) for a in axes), x)
 
 
 def _resize(
@@ -163,14 +192,20 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "DequantizeLinear": _dequantise,
+    "DepthToSpace": _depth_to_space,
     "Div": lambda x, y: x / y,
     "Erf": lambda x: x.erf(),
     "Exp": lambda x: x.exp(),
     "Floor": lambda x: x.floor(),
+    "Gelu": lambda x, approximate="none": functional.gelu(x, approximate=approximate),
+    "Gemm": _gemm,
     "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (alpha * x + beta).clamp(0, 1),
     "HardSwish": lambda x: functional.hardswish(x),
     "Identity": lambda x: x,
+    "InstanceNormalization": lambda x, gain, bias, epsilon=1e-5: functional.instance_norm(
+        x, weight=gain, bias=bias, eps=epsilon
+    ),
     "LayerNormalization": lambda x, gain, bias=None, axis=-1, epsilon=1e-5: functional.layer_norm(
         x, x.shape[axis:], gain, bias, epsilon
     ),
@@ -182,6 +217,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Min": lambda *parts: functools.reduce(torch.minimum, parts),
     "Mul": lambda x, y: x * y,
     "Pad": _pad,
+    "Pow": lambda x, y: x**y,
     "PRelu": lambda x, slope: torch.where(x < 0, x * slope, x),
     "QuantizeLinear": _quantise,
     "ReduceMax": lambda x, axes, keepdims=1: x.amax(axes, bool(keepdims)),
@@ -197,4 +233,5 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Sub": lambda x, y: x - y,
     "Tanh": lambda x: x.tanh(),
     "Transpose": lambda x, perm: x.permute(perm),
+    "Unsqueeze": _unsqueeze,
 }

@@ -37,8 +37,6 @@ class Audit:
         self, dense: Network, scaling: Scaling, threshold: float, watch: Stopwatch
     ) -> None:
         self._dense, self._scaling, self._threshold, self._watch = dense, scaling, threshold, watch
-        # The scene's own levels seed it, so a rerun draws the same tiles and another scene others.
-        self._random = random.Random(repr(scaling))
         self._drawn: _Candidate | None = None
         self._computed = 0.0
         self._offered = self._whole = self._windows = self._empty = 0
@@ -50,7 +48,9 @@ class Audit:
         self._windows += len(work.windows)
         self._empty += not (work.dense or work.windows)
         self._computed += work.tiles(self._dense.tile)
-        lot = self._random.expovariate(1 + math.sqrt(work.risk))
+        # The scout's own scores seed it, so a rerun draws the same tiles and another scene others.
+        seeded = random.Random(f"{self._offered} {work.risk}")
+        lot = seeded.expovariate(1 + math.sqrt(work.risk))
         if not work.dense and (self._drawn is None or lot < self._drawn.lot):
             self._drawn = _Candidate(lot, tile, runs)
         if self._offered % ONE_IN == 0:

@@ -32,7 +32,8 @@ def load_screener(
         assert windows
         count = max(1, GPU_WINDOW_PIXELS // (height * width)) if on_gpu else 1
         loads.append((NetworkLoader(engine, backend, windows, (height, width)), lanes, count))
-    # A GPU must be left alone while a CUDA graph is captured.
-    with ThreadPoolExecutor(1 if on_gpu else min(2, core_count())) as pool:
-        whole, scouting, *others = pool.map(lambda load: load[0].load(*load[1:]), loads)
+    # A GPU is current only on this thread, and must be left alone while a CUDA graph is captured.
+    with ThreadPoolExecutor(min(2, core_count())) as pool:
+        each = map if on_gpu else pool.map
+        whole, scouting, *others = each(lambda load: load[0].load(*load[1:]), loads)
     return Screener(scouting, whole, dict(zip(shapes, others, strict=True)), rules)
