@@ -14,10 +14,10 @@ from scipy import ndimage
 
 from shipdet_engine import Detector
 from shipdet_engine.bench.accuracy import Accuracy, Truth
-from shipdet_engine.labelled import find_pairs
+from shipdet_engine.labelled import find_pairs, shape_of
 from shipdet_engine.settings import Settings
 from shipdet_engine.train import augment
-from shipdet_engine.train.pieces import pieces_of
+from shipdet_engine.train.pieces import Piece
 from shipdet_engine.train.scenes import BRIGHT, Cloud, Hull, TrainingScene
 from shipdet_engine.training import read_cloud
 
@@ -27,9 +27,11 @@ WATER_BELOW = 25  # grey levels above the sea
 
 
 def scenes_of(paths: list[Path]) -> list[TrainingScene]:
-    pairs = find_pairs(paths)
-    pieces = [piece for pair in pairs for piece in pieces_of(pair.image, pair, Settings())]
-    return [TrainingScene(**vars(piece.read())) for piece in pieces]
+    scenes = []
+    for pair in find_pairs(paths):
+        rows, cols = (slice(0, length) for length in shape_of(pair.image))
+        scenes.append(TrainingScene(**vars(Piece(pair.image, pair, rows, cols, Settings()).read())))
+    return scenes
 
 
 def lone_ships(near_infrared: TrainingScene) -> np.ndarray:

@@ -27,6 +27,8 @@ from shipdet_engine.train.plan import Plan
 from shipdet_engine.training import Training, read_cloud
 
 PIXEL_SIZE_M = 8.5  # the middle of the training ports' range on the ground
+# INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
+KEPT_IN_FLOAT = ("conv0_0.0", "conv1_0.0")
 SCOUT_STEPS = 7000
 
 
@@ -75,7 +77,7 @@ def main() -> None:
         graph["gate"]["on"] = "the validation ports"
     scenes = sen2ships.bands(ports, sen2ships.TRAINING) + cloud_scenes(clouds, work)
     calibration = Calibration(recipe, blueprint, scenes, held_out, Settings(), print)
-    calibration.add_int8()
+    calibration.add_int8(KEPT_IN_FLOAT)
     calibration.add_screen(SCOUT_STEPS)
     bundled.save_recipe(replace(calibration.recipe, pixel_size_m=PIXEL_SIZE_M))
 

@@ -78,7 +78,8 @@ class Calibration:
         for tile in (self._probe, *(sample.tile for sample in self.tiles.calibrated)):
             observed(tile)
 
-    def add_int8(self) -> None:
+    def add_int8(self, keep: tuple[str, ...] = ()) -> None:
+        """The parts in `keep` stay in floating point whether or not the gate needs it."""
         graphs, first = dict(self.recipe.graphs), None
         for name, variant in VARIANTS.items():
             if variant.form is None:
@@ -89,7 +90,13 @@ class Calibration:
                 self._backend_for(name),
             )
             search = Int8Search(
-                base, variant.form, backend, self._ranges, self._threshold, self.tiles.calibrated[0]
+                base,
+                variant.form,
+                backend,
+                self._ranges,
+                self._threshold,
+                self.tiles.calibrated,
+                keep,
             )
             first = first or search
             fit = search.fit(self.tiles.judged, first)
@@ -98,6 +105,7 @@ class Calibration:
             graphs[name] = {
                 "tolerance": max(TOLERANCES["fp16"], round(ANSWER_MARGIN * error, 4)),
                 "fp32_parts": graphs[variant.base]["fp32_parts"],
+                "offset": fit.offset,
                 "float_parts": sorted(fit.sensitive + fit.slower),
                 "gate": self._gate(fit.agreement, backend, error=float(f"{error:.3g}"), **found),
             }
@@ -115,7 +123,7 @@ class Calibration:
 
         scout = runner(self._backend_for("fp32"), export_scout(weights, recipe.tile))
         arrays[f"answer/{answer_key(None)}"] = scout(self._probe)
-        cutoff = choose_cutoff(scout, self.tiles.judged + self.tiles.calibrated, self._threshold)
+        cutoff = choose_cutoff(scout, self.tiles.judged, self._threshold)
         screens = {name: self._screen_for(name, cutoff) for name in recipe.graphs}
         self.recipe = replace(recipe, screens=screens)
 

@@ -23,7 +23,7 @@ from shipdet_engine.engine.folder import (
 )
 from shipdet_engine.export.blueprint import Blueprint
 from shipdet_engine.export.graph import part_of
-from shipdet_engine.export.quantise import CPU, TENSORRT, Form, Range, quantise
+from shipdet_engine.export.quantise import CPU, TENSORRT, Form, Range, quantise, shifted
 from shipdet_engine.export.scout import export_scout
 from shipdet_engine.kernels.tiles import Normalisation
 
@@ -78,7 +78,9 @@ class Recipe:
             model = blueprint.dense(kept)
         if variant.form is None:
             return model
-        return quantise(model, self.ranges, variant.form, self.graphs[name]["float_parts"])
+        fitted = self.graphs[name]
+        model = quantise(model, self.ranges, variant.form, fitted["float_parts"])
+        return shifted(model, fitted["offset"])
 
 
 def write_engine(folder: Path, recipe: Recipe, blueprint: Blueprint) -> Engine:

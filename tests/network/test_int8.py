@@ -137,7 +137,7 @@ def test_a_survey_keeps_the_richest_of_any_number_of_tiles():
 
 
 def search(form, graph, ranges, backend=None):
-    return int8.Int8Search(graph, form, backend, ranges, 0, samples([0])[0])
+    return int8.Int8Search(graph, form, backend, ranges, 0, samples([0]))
 
 
 @pytest.mark.parametrize("form", [CPU, TENSORRT])
@@ -243,3 +243,12 @@ def test_wrong_forms_that_the_parser_accepts_are_refused(fake_gpu, spoil, fault)
     spoil(graph)
     with pytest.raises(ShipdetError, match=f"not in TensorRT's form: .*{fault}"):
         open_backend("tensorrt").compile(graph, 1)
+
+
+def test_a_drift_of_the_logits_is_added_back():
+    lifted = [Sample(each.tile, each.reference + 0.4, each.counted) for each in samples([0, 2, 3])]
+    fit = int8.Int8Search(model(), CPU, None, ranges_of(model()), 0, lifted[:1]).fit(lifted[1:])
+    assert fit.offset == pytest.approx(0.4, abs=0.1)
+    assert np.mean(emulated(fit.model)(lifted[1].tile) - lifted[1].reference) == pytest.approx(
+        0, abs=0.15
+    )

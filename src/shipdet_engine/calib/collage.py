@@ -30,7 +30,7 @@ def collages(
         cuts = (np.arange(count + 1) + np.pad(rng.uniform(-0.3, 0.3, count - 1), 1)) * side / count
         for rows, cols in product(pairwise(cuts.astype(int)), repeat=2):
             target = grey[slice(*rows), slice(*cols)]
-            source = np.rot90(samples[rng.integers(len(samples))].tile, rng.integers(4))
+            source = np.rot90(samples[int(rng.integers(len(samples)))].tile, int(rng.integers(4)))
             top, left = rng.integers(side - np.array(target.shape) + 1)
             piece = source[top:, left:][: len(target), : target.shape[1]]
             sea = np.percentile(source[::8, ::8], 3)

@@ -15,9 +15,10 @@ from shipdet_engine.engine.loader import WORTHWHILE_GAIN
 from shipdet_engine.engine.network import seconds_per_tile
 from shipdet_engine.errors import CalibrationError
 from shipdet_engine.export.graph import part_of
-from shipdet_engine.export.quantise import Form, Range, quantisable, quantise
+from shipdet_engine.export.quantise import Form, Range, quantisable, quantise, shifted
 
 NEAR_THRESHOLD = 3  # logits; a change farther below it flips no pixel
+OFFSET_TILES = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Fit:
     sensitive: list[str]  # parts left in floating point to pass the gate
     slower: list[str]  # and those left because INT8 was slower
     agreement: Agreement
+    offset: float
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,19 @@ class Int8Search:
     backend: Backend | None
     ranges: dict[str, Range]
     threshold: float
-    ranking_sample: Sample
+    calibrated: list[Sample]
+    keep: tuple[str, ...] = ()  # parts known to be sensitive
 
     def fit(self, held_out: list[Sample], ranker: "Int8Search | None" = None) -> Fit:
         """`ranker` is a search over the same parts whose backend is quicker, or has already run."""
         slower = self._slower_in_int8() if self.backend else []
         for sensitive in self._ever_more(ranker or self, slower):
+            sensitive = list(dict.fromkeys([*self.keep, *sensitive]))
             model = self.graph([*sensitive, *slower])
+            model = shifted(model, offset := self._offset(model))
             _, agreement = compare(runner(self.backend, model), held_out, self.threshold)
             if agreement.verdict == "passed":
-                return Fit(model, sensitive, slower, agreement)
+                return Fit(model, sensitive, slower, agreement, offset)
         raise CalibrationError(
             f"the {self.form.name} form fails the gate with even one part in INT8 ({agreement});"
             " use --precision fp16"
@@ -72,7 +77,7 @@ class Int8Search:
     @cached_property
     def most_sensitive_first(self) -> list[str]:
         """By how far each part alone, in INT8, moves the logits that could cross the threshold."""
-        parts, sample = [part for stage in self.stages for part in stage], self.ranking_sample
+        parts, sample = [part for stage in self.stages for part in stage], self.calibrated[0]
         floor = self.threshold - NEAR_THRESHOLD
 
         def damage(part: str) -> float:
@@ -80,6 +85,18 @@ class Int8Search:
             return float(np.linalg.norm(logits.clip(floor) - sample.reference.clip(floor)))
 
         return sorted(parts, key=damage, reverse=True)
+
+    def _offset(self, model: onnx.ModelProto) -> float:
+        """Rounding loses LeakyReLU's small negative values, which moves all logits one way."""
+        run = runner(self.backend, model)
+        errors = [
+            (sample.reference - run(sample.tile))[
+                np.abs(sample.reference - self.threshold) < NEAR_THRESHOLD
+            ]
+            for sample in self.calibrated[:OFFSET_TILES]
+        ]
+        near = np.concatenate(errors)
+        return round(float(near.mean()), 4) if len(near) else 0.0
 
     def _ever_more(self, ranker: "Int8Search", slower: list[str]) -> Iterator[list[str]]:
         yield []

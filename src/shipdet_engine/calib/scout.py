@@ -16,7 +16,7 @@ from shipdet_engine.models.scout import Scout
 
 STEPS, BATCH, CROP = 4000, 16, 144
 PEAK_RATE = 6e-3
-HIT_WEIGHT, CONFIDENT_WEIGHT = 1, 6
+HIT_WEIGHT, CONFIDENT_WEIGHT = 1, 4
 Spot = tuple[int, float, float]  # a sample's number, and a row and column in it
 
 
@@ -51,7 +51,7 @@ class Lessons:
 
     def _spot(self) -> Spot:
         rng, chance = self._rng, self._rng.random()
-        spots = self._hits if chance < 0.45 else self.hard if chance < 0.65 else ()
+        spots = self._hits if chance < 0.3 else self.hard if chance < 0.65 else ()
         if spots:
             return spots[rng.integers(len(spots))]
         row, col = rng.uniform(0, len(self._samples[0].tile), 2)
@@ -69,7 +69,7 @@ class Lessons:
     def _view(self) -> np.ndarray:
         """Resampling blurs, so half keep the sensor's own pixels."""
         rng = self._rng
-        angle, zoom = rng.integers(4) * np.pi / 2, 1.0
+        angle, zoom = int(rng.integers(4)) * np.pi / 2, 1.0
         if rng.random() < 0.5:
             angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.uniform(-0.15, 0.2))
         cos, sin, flip = zoom * np.cos(angle), zoom * np.sin(angle), rng.choice([-1, 1])
@@ -95,6 +95,8 @@ def fit_scout(
             losses.mean().backward()
             optimiser.step()
             schedule.step()
-            lessons.hard.append(spots[int(losses.detach().amax(dim=(1, 2, 3)).argmax())])
+            # Whole stretches of false marks cost the most, since each needs windows.
+            wasted = (losses.detach() * (peaks < 0)).sum(dim=(1, 2, 3))
+            lessons.hard.extend(spots[index] for index in wasted.topk(2).indices.tolist())
     tensors = scout.state_dict().items()
     return {key: each.contiguous().numpy() for key, each in tensors if each.is_floating_point()}

@@ -18,7 +18,8 @@ from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.errors import CalibrationError
 from shipdet_engine.kernels.windows import CELL
 
-SAFETY = 1.0  # logits of the scout, below the faintest confident ship that the gate would ask for
+SAFETY = 0.5  # logits of the scout, below the faintest confident ship that the gate would ask for
+SPARE_AREA = 1.1  # the cutoff falls until the cells near a mark are this many times as many
 PIXELS_MISSED = 0.01  # the share of the mask whose blobs may go unmarked
 # Each shape is a plan to load. Eighty of them would cover a port with only a seventh less area.
 CORES = ((32, 32), (80, 80), (128, 224), (224, 128), (320, 320))
@@ -30,9 +31,10 @@ ROOMY_IOU, IOU_GIVEN_UP = 0.93, 0.01
 
 def choose_cutoff(scout: Run, samples: Sequence[Sample], threshold: float) -> float:
     """One marked cell is enough for a blob, since windows follow it from there."""
-    scores, areas, peaks = [], [], []
+    scores, areas, peaks, near = [], [], [], []
     for sample in samples:
         cells = scout(sample.tile)
+        near.append(ndimage.maximum_filter(cells, 5).ravel())
         labels, _ = ndimage.label((sample.reference > threshold) & sample.counted, np.ones((3, 3)))
         rows, cols = labels.nonzero()
         blob = labels[rows, cols]
@@ -47,7 +49,11 @@ def choose_cutoff(scout: Run, samples: Sequence[Sample], threshold: float) -> fl
     for_the_mask = np.array(scores)[order][np.searchsorted(missed, PIXELS_MISSED)]
     confident = np.array(scores)[np.array(peaks) >= threshold + CONFIDENT_MARGIN]
     faintest = np.quantile(confident, 1 - LEAST_KEPT, method="lower")
-    return round(float(min(for_the_mask, faintest - SAFETY)), 3)
+    needed = min(for_the_mask, faintest - SAFETY)
+    # The faintest of a hundred ships says little of the next thousand, so take what comes cheaply.
+    reached = np.sort(np.concatenate(near))[::-1]
+    affordable = min(len(reached) - 1, int(SPARE_AREA * (reached >= faintest).sum()))
+    return round(float(min(needed, reached[affordable])), 3)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def run(options: argparse.Namespace) -> int:
         check_output_file(path)
     detector, reference = Detector(**engine_options(options)), None
     if options.gate and (detector.graph.precision != "fp32" or detector.screens(settings)):
-        reference = Detector(**dict(engine_options(options), precision="fp32", dense=True))
+        exact: dict[str, Any] = {"precision": "fp32", "dense": True}
+        reference = Detector(**engine_options(options) | exact)
 
     curves = bool(options.json or options.roc)
     evaluation = Evaluation(detector, settings, reference, curves)

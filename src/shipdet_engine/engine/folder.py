@@ -31,6 +31,7 @@ class Graph(StoredFile):
     float_parts: list[str] = field(default_factory=list)  # left out of INT8
     gate: dict[str, Any] | None = None
     largest_batch: int | None = None
+    offset: float = 0.0  # that the graph adds to its logits, against the drift of INT8
 
 
 @dataclass(frozen=True)

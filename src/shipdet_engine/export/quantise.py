@@ -84,6 +84,17 @@ def quantise(
     return result
 
 
+def shifted(model: onnx.ModelProto, offset: float) -> onnx.ModelProto:
+    """Adds to the logits, in place."""
+    graph, output = model.graph, model.graph.output[0].name
+    graph.node[-1].output[0] = "offset/logits"
+    graph.initializer.append(numpy_helper.from_array(np.array(offset, np.float32), "offset/value"))
+    graph.node.append(
+        helper.make_node("Add", ["offset/logits", "offset/value"], [output], "offset/Add")
+    )
+    return model
+
+
 class _Rewriter:
     def __init__(self, graph: onnx.GraphProto, ranges: Mapping[str, Range], form: Form) -> None:
         self._graph, self._ranges, self._form = graph, dict(ranges), form
