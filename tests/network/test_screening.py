@@ -76,7 +76,7 @@ def test_a_fitted_screen_skips_the_sea_and_keeps_the_ships_of_another_scene(tmp_
     calibration = Calibration(
         recipe, blueprint, sorted(tmp_path.glob("*.npy")), [], Settings(), print
     )
-    calibration.add_screen(steps=400)
+    calibration.add_screen(steps=1200)
     engine = write_engine(tmp_path, calibration.recipe, blueprint)
     assert {rules.gate["verdict"] for rules in engine.manifest.screen.rules.values()} == {"passed"}
 

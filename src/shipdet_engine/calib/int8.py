@@ -19,6 +19,7 @@ from shipdet_engine.export.quantise import Form, Range, quantisable, quantise, s
 
 NEAR_THRESHOLD = 3  # logits; a change farther below it flips no pixel
 OFFSET_TILES = 3
+MOST_OFFSET = 0.5  # more is not drift but clipping, which an offset must not hide from the gate
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Int8Search:
             for sample in self.calibrated[:OFFSET_TILES]
         ]
         near = np.concatenate(errors)
-        return round(float(near.mean()), 4) if len(near) else 0.0
+        return round(float(near.mean().clip(-MOST_OFFSET, MOST_OFFSET)), 4) if len(near) else 0.0
 
     def _ever_more(self, ranker: "Int8Search", slower: list[str]) -> Iterator[list[str]]:
         yield []

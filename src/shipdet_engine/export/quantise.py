@@ -37,7 +37,7 @@ def quantisable(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     The ViTs' products stay as they are: TensorRT fuses no INT8 attention, and OpenVINO's INT8 MLP
     is slower than its FP32 one.
     """
-    nodes, constants = model.graph.node, {each.name for each in model.graph.initializer}
+    nodes = model.graph.node
     after_one: set[str] = set()
     before_one: set[str] = set()
     for node in nodes:
@@ -49,10 +49,7 @@ def quantisable(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [
         node
         for node in nodes
-        if node.op_type == "Conv"
-        and node.input[0] in after_one
-        and node.output[0] in before_one
-        and node.input[1] in constants
+        if node.op_type == "Conv" and node.input[0] in after_one and node.output[0] in before_one
     ]
 
 
@@ -66,11 +63,15 @@ def quantise(
     result = onnx.ModelProto()
     result.CopyFrom(model)
     rewriter = _Rewriter(result.graph, ranges, form)
-    layers = [node for node in quantisable(result) if part_of(node.name) not in float_parts]
+    constants = {each.name for each in result.graph.initializer}
+    layers = [
+        node
+        for node in quantisable(result)
+        if part_of(node.name) not in float_parts and node.input[1] in constants
+    ]
     for layer in layers:
         rewriter.want_integers(layer, 0)
     outputs = {layer.output[0] for layer in layers}
-    constants = {each.name for each in result.graph.initializer}
     padded = {node.input[0] for node in result.graph.node if node.op_type == "Pad"}
     for node in result.graph.node:
         # A residual sum fuses into its convolution only if the skip arrives as integers too.

@@ -23,11 +23,11 @@ def open_backend(name: str | None = None, among: Collection[str] = NAMES) -> Bac
         ("torch", False),
     ):
         try:
-            if candidate in among:
+            if candidate in among or not set(among) & set(NAMES):
                 return _open(candidate, needs_gpu)
         except BackendError as error:
             causes.append(str(error))
-    raise BackendError("; ".join(dict.fromkeys(causes)) or "the engine permits no backend")
+    raise BackendError("; ".join(dict.fromkeys(causes)))
 
 
 def _open(name: str, needs_gpu: bool = False) -> Backend:
