@@ -7,6 +7,7 @@ from typing import Any
 
 from shipdet_engine.cli.options import (
     add_engine_options,
+    add_labelled_data,
     add_pixel_options,
     check_output_file,
     complain,
@@ -21,13 +22,7 @@ from shipdet_engine.storage import write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        type=Path,
-        nargs="+",
-        metavar="DATA",
-        help="a folder with images/ and masks/, or scenes with their masks beside them",
-    )
+    add_labelled_data(parser)
     parser.add_argument(
         "--split", metavar="NAME", help="the list idx*/NAME.txt (default: test, if any)"
     )

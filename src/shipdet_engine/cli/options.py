@@ -42,6 +42,16 @@ def add_engine_options(parser: argparse.ArgumentParser, many_backends: bool = Fa
     group.add_argument("--batch", type=int, metavar="N", help="default: measured on a GPU, else 1")
 
 
+def add_labelled_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        type=Path,
+        nargs="+",
+        metavar="DATA",
+        help="a folder with images/ and masks/, or scenes with their masks beside them",
+    )
+
+
 def add_band_options(group: Any) -> None:
     group.add_argument("--band", metavar="N", help="the band's number from 1, or its name")
     group.add_argument(

@@ -9,19 +9,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from shipdet_engine.cli.options import add_band_options, complain, printable
+from shipdet_engine.cli.options import add_band_options, add_labelled_data, complain, printable
 from shipdet_engine.errors import ShipdetError
 from shipdet_engine.train.plan import BUNDLED, LOSS_NAMES, RECIPE_NAMES, Plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        type=Path,
-        nargs="+",
-        metavar="DATA",
-        help="a folder with images/ and masks/, or scenes with their masks beside them",
-    )
+    add_labelled_data(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     group = parser.add_argument_group("more data")
     for name, kind, text in (
