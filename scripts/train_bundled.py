@@ -50,6 +50,7 @@ def main() -> None:
         parser.add_argument(name.lower(), type=Path, metavar=name)
     parser.add_argument("--start", metavar="MODEL", help="default: from scratch")
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     ports, work = options.sen2ships, options.work
     clouds = sen2ships.chips(options.backgrounds, sen2ships.CLOUDS)
@@ -63,6 +64,7 @@ def main() -> None:
         start=options.start,
         steps=options.steps,
         checks=1,
+        seed=options.seed,
     )
     training = Training(plan, work, print)
     for _ in tqdm(

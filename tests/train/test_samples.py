@@ -13,11 +13,11 @@ from shipdet_engine import ShipdetError
 from shipdet_engine.labelled import Pair
 from shipdet_engine.settings import Settings
 from shipdet_engine.train import augment, crops, pieces
-from shipdet_engine.train.losses import LOSSES
+from shipdet_engine.train.losses import LOSSES, window_disagreement
 from shipdet_engine.train.pieces import split_data
 from shipdet_engine.train.plan import LOSS_NAMES, RECIPE_NAMES
 from shipdet_engine.train.recipes import RECIPES
-from shipdet_engine.train.scenes import SHIP, UNSURE, Cloud, Hull, TrainingScene
+from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull, TrainingScene
 from shipdet_engine.train.tiles import TileSampler
 
 
@@ -98,6 +98,31 @@ def test_the_papers_losses_by_hand():
     }
     found = {name: LOSSES[name](logits, classes).item() for name in expected}
     assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_only_a_network_that_looks_past_a_windows_halo_disagrees_with_it():
+    grey = torch.full((2, 1, 128, 128), -3.0)
+    grey[0, 0, 40:50, 70:90] = grey[1, 0, 80:90, 34:50] = 3
+
+    def near(x):
+        return torch.nn.functional.avg_pool2d(x, 9, 1, 4)
+
+    def far(x):
+        return x - x.mean(dim=(2, 3), keepdim=True) - 3
+
+    assert window_disagreement(near, grey, near(grey)) == pytest.approx(0, abs=1e-5)
+    assert window_disagreement(far, grey, far(grey)) > 1e-3
+
+
+def test_a_wake_is_outside_the_mask_and_dimmer_than_its_ship():
+    mask, rng, wakes = np.pad(np.ones((5, 26), bool), 4), np.random.default_rng(0), 0
+    for _ in range(40):
+        grey, classes = np.zeros((96, 96)), np.full((96, 96), WATER, np.uint8)
+        augment.paste_ship(grey, classes, Hull(mask * np.float32(90), mask), 9, rng)
+        astern = grey[ndimage.distance_transform_edt(classes != SHIP) > 4]
+        wakes += astern.max() > 1
+        assert astern.max() <= grey[classes == SHIP].max(initial=0)
+    assert 5 < wakes < 25
 
 
 def test_crops_depend_on_the_step_alone_and_their_masks_lie_on_bright_pixels(make_set, monkeypatch):

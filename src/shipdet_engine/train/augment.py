@@ -45,7 +45,8 @@ def paste_ship(
     grey: np.ndarray, classes: np.ndarray, hull: Hull, least_peak: float, rng: np.random.Generator
 ) -> None:
     """Copy, rotate, resize and paste a ship where there is open water for it."""
-    glow, cover = redraw(hull, log_uniform(rng, 0.25, 1.2), rng.uniform(0, 2 * np.pi))
+    heading = rng.uniform(0, 2 * np.pi)
+    glow, cover = redraw(hull, log_uniform(rng, 0.25, 1.2), heading)
     side, mask = len(glow), cover > 0.5
     if side >= len(grey):
         return
@@ -53,9 +54,26 @@ def paste_ship(
     box = np.s_[top : top + side, left : left + side]
     if mask.sum() < 2 or (classes[box][cover > 0] != WATER).any():
         return
-    grey[box] += glow * max(log_uniform(rng, 0.3, 1.6), least_peak / glow.max())
+    glow *= max(log_uniform(rng, 0.25, 1.6), least_peak / glow.max())
+    grey[box] += glow
+    if rng.random() < 0.35:
+        offsets = np.indices(grey.shape).T - (np.array([top, left]) + side // 2)
+        astern, abeam = (offsets @ turn(heading)).T
+        grey += np.percentile(glow[mask], 75) * _wake(astern, abeam, np.sqrt(mask.sum()), rng)
     classes[box][cover > 0] = 0
     classes[box][mask] = SHIP
+
+
+def _wake(
+    astern: np.ndarray, abeam: np.ndarray, size: float, rng: np.random.Generator
+) -> np.ndarray:
+    """As a share of the ship's brightness. Taken for hull, a wake drags the centroid astern."""
+    behind = (astern / size).clip(0)
+    width = size * rng.uniform(0.08, 0.2) * (1 + behind * rng.uniform(0, 0.2)) + 0.4
+    foam = np.exp(-((abeam / width) ** 2) / 2 - behind / log_uniform(rng, 1, 5))
+    foam *= rng.uniform(0.3, 1) * (1 + 0.2 * rng.standard_normal(foam.shape))
+    arms = np.exp(-((np.abs(abeam) - astern * rng.uniform(0.1, 0.35)) ** 2) / 3 - behind / 8)
+    return behind.clip(max=1) ** 2 * (foam + rng.uniform(-0.1, 0.12) * arms)
 
 
 def moor_ship(
@@ -90,16 +108,42 @@ def moor_ship(
 
 
 def lay_cloud(
-    grey: np.ndarray, classes: np.ndarray, cloud: Cloud, rng: np.random.Generator
-) -> None:
-    """Ships that it mostly hides leave the loss."""
-    view = random_view(rng, log_uniform(rng, 1, 4), any_angle=True)
+    grey: np.ndarray,
+    classes: np.ndarray,
+    cloud: Cloud,
+    rng: np.random.Generator,
+    wisp: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the centre and view that it took. Ships that it hides or outshines leave the loss."""
+    view = random_view(rng, log_uniform(rng, 1.3, 4), any_angle=True)
     centre = rng.uniform(0, cloud.opacity.shape)
-    if len(cloud.wisps) and rng.random() < 0.5:
-        centre = rng.choice(cloud.wisps) + view @ rng.uniform(-0.3, 0.3, 2) * len(grey)
-    opacity = resample(cloud.opacity, view, centre, len(grey), 1, "mirror") * rng.uniform(0.2, 1)
-    grey += opacity * (rng.uniform(120, 280) - grey)
-    classes[(classes == SHIP) & (opacity > 0.5)] = UNSURE
+    if wisp is None and len(cloud.wisps) and rng.random() < 0.5:
+        wisp = rng.choice(cloud.wisps)
+    if wisp is not None:
+        centre = wisp + view @ rng.uniform(-0.3, 0.3, 2) * len(grey)
+    # Each level cuts other wisps out of the same picture.
+    opacity = (cloud.thickness - rng.triangular(-0.2, 0, 0.3)).clip(0, 1)
+    opacity = resample(opacity, view, centre, len(grey), 1, "mirror") * rng.uniform(0.25, 1)
+    veil = opacity * (rng.uniform(120, 280) - grey)
+    ships, clutter = (
+        ndimage.maximum_filter(ndimage.white_tophat(layer, size=13), reach)
+        for layer, reach in ((grey * (1 - opacity), 13), (veil, 25))
+    )
+    grey += veil
+    classes[(classes == SHIP) & ((opacity > 0.5) | (ships < clutter))] = UNSURE
+    return centre, view
+
+
+def refocus(grey: np.ndarray, rng: np.random.Generator) -> None:
+    """Bands and sensors differ in how sharp they are."""
+    blurred = ndimage.gaussian_filter(grey, rng.uniform(0.4, 1.2))
+    grey += rng.choice([1, 1, -0.7]) * (blurred - grey)
+
+
+def smooth_field(side: int, grain: float, rng: np.random.Generator) -> np.ndarray:
+    """Random, of about unit deviation, and changing over `grain` pixels."""
+    knots = rng.standard_normal((int(side / grain) + 2,) * 2)
+    return resample(knots, np.eye(2) / grain, np.full(2, len(knots) // 2), side, 1, "mirror")
 
 
 def cut_nodata_edge(

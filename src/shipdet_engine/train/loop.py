@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from shipdet_engine.models.network import Network
 from shipdet_engine.train.crops import Crop
-from shipdet_engine.train.losses import LOSSES
+from shipdet_engine.train.losses import LOSSES, window_disagreement
 from shipdet_engine.train.recipes import Phase, Recipe, Sampler
 from shipdet_engine.train.scenes import SHIP
 
@@ -46,7 +46,7 @@ class Trainer:
         phase = next(phase for phase in course.phases if step < phase.until * course.steps)
         for group in self._optimiser.param_groups:
             group["lr"] = recipe.rate * group["share"] * recipe.schedule(step, course.steps)
-        network.train(not phase.frozen_statistics)
+        network.train(not phase.settling)
         torch.manual_seed(course.seed << 32 | step)
 
         crops = self._sampler.batch(step, phase.side, phase.batch)
@@ -55,10 +55,10 @@ class Trainer:
             for layers in ([crop.grey for crop in crops], [crop.classes for crop in crops])
         )
         with nullcontext() if recipe.as_published else network.constrained():
-            # Older PyTorch would cache a weight that a hook had cast without its gradient.
-            with torch.autocast(self.device, self._half, self._mixed, cache_enabled=False):
-                logits = (network.logits if recipe.as_published else network.crop_logits)(grey)
-            loss = LOSSES[recipe.loss](logits.float(), classes)
+            logits = self._logits(grey)
+            loss = LOSSES[recipe.loss](logits, classes)
+            if phase.settling:
+                loss = loss + window_disagreement(self._logits, grey, logits.detach())
             self._descend(loss)
         self._mine_false_alarms(crops, logits.detach(), classes)
         self.steps_done += 1
@@ -77,6 +77,12 @@ class Trainer:
 
     def _parts(self) -> dict[str, Any]:
         return {"network": self.network, "optimiser": self._optimiser, "scaler": self._scaler}
+
+    def _logits(self, grey: Tensor) -> Tensor:
+        network, plain = self.network, self.course.recipe.as_published
+        # Older PyTorch would cache a weight that a hook had cast without its gradient.
+        with torch.autocast(self.device, self._half, self._mixed, cache_enabled=False):
+            return (network.logits if plain else network.crop_logits)(grey).float()
 
     def _descend(self, loss: Tensor) -> None:
         self._optimiser.zero_grad()

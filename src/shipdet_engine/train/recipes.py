@@ -25,7 +25,7 @@ class Phase:
     until: float  # share of the steps
     side: int
     batch: int
-    frozen_statistics: bool = False
+    settling: bool = False  # BatchNorm's statistics are frozen, and windows must agree with crops
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,12 @@ def _growing_crops(network: Network) -> list[Phase]:
     """Small crops learn fastest, but are mostly border. Large ones wean the network off it."""
     if network.crop_step is None:
         return [Phase(1, network.tile, max(4, CROP_PIXELS // network.tile**2))]
-    return [Phase(0.4, 64, 16), Phase(0.85, 96, 10), Phase(0.95, 128, 8), Phase(1, 224, 3, True)]
+    return [
+        Phase(0.3, 64, 16),
+        Phase(0.72, 96, 10),
+        Phase(0.95, 128, 5, True),
+        Phase(1, 208, 2, True),
+    ]
 
 
 RECIPES = {

@@ -31,7 +31,8 @@ class Cloud:
 
     def __init__(self, pixels: np.ndarray) -> None:
         clear, thick = np.percentile(pixels, [65, 99.5]).tolist()
-        self.opacity = ((pixels - clear) / (thick - clear or 1)).clip(0, 1).astype(np.float32)
+        self.thickness = ((pixels - clear) / (thick - clear or 1)).astype(np.float32)
+        self.opacity = self.thickness.clip(0, 1)
         # With no sea in the picture, the usual stretch would make its land as dark as one.
         self.grey = (pixels / (thick or 1) * 220).clip(0, 255)
         lone = self.opacity > 0.15 + 4 * ndimage.uniform_filter(self.opacity, 15)
@@ -55,6 +56,7 @@ class TrainingScene:
 
         self.labels, _ = ndimage.label(ships, EIGHT_WAYS)
         self.hulls = self._cut_hulls()
+        self.ship_mask = (self.classes == SHIP) * np.uint8(255)
         seen = np.unique(self.labels[self.classes == SHIP])
         self.points = {
             "ship": np.reshape(ndimage.center_of_mass(ships, self.labels, seen), (-1, 2)),
