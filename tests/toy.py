@@ -1,14 +1,15 @@
 """An engine whose answer is known beforehand: a ship pixel is one brighter than grey 128."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 from scipy import ndimage
 
 from shipdet_engine.engine.answer import Answer, answer_key, cell_peaks
+from shipdet_engine.engine.folder import Rules
 from shipdet_engine.export.blueprint import Blueprint
 from shipdet_engine.export.graph import GraphWriter
-from shipdet_engine.export.scout import LAYERS, ROOT_OFFSET, export_scout
+from shipdet_engine.export.scout import LAYERS, export_scout
 from shipdet_engine.export.windows import WindowWriter
 from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.recipe import Recipe
@@ -16,6 +17,7 @@ from shipdet_engine.recipe import write_engine as write_recipe
 
 NORM = {"mean": 40, "deviation": 32}
 EIGHT_WAYS = np.ones((3, 3))
+HALO = 16
 
 
 def logits_of(grey):
@@ -38,7 +40,8 @@ def parts(tile=64, network=one_convolution):
 
     def windows(means, half_except):
         writer = WindowWriter(tile, half_except)
-        return writer.finish_windows(one_convolution(writer, x=writer.grey))
+        core = writer.trim(writer.grey, HALO, level=0)
+        return writer.finish_windows(writer.restore(one_convolution(writer, x=core), HALO))
 
     grey = np.random.default_rng(0).integers(0, 256, (tile, tile), np.uint8)
     graphs = {
@@ -64,7 +67,7 @@ def scout_weights(blind_below):
     for index, (outputs, side, stride) in enumerate(LAYERS):
         kernel, bias = np.zeros((outputs, inputs, side, side)), np.zeros(outputs)
         if index == 0:
-            for channel, (row, col) in enumerate(np.ndindex(4, 4)):
+            for channel, (row, col) in enumerate(np.ndindex(2, 2)):
                 kernel[channel, 0, 1 + row, 1 + col] = 1
             bias -= (blind_below - NORM["mean"]) / NORM["deviation"]
         elif stride == 2:
@@ -74,11 +77,7 @@ def scout_weights(blind_below):
             f"norms.{index}.{key}": value + np.zeros(outputs) for key, value in norm.items()
         }
         weights[f"convs.{index}.weight"], inputs = kernel, outputs
-    calm = 256 * ROOT_OFFSET**0.5  # the sum over a cell in which nothing passes
-    head = {
-        "head.weight": np.full((1, inputs, 1, 1), 100.0),
-        "head.bias": np.array([-100 * calm - 5]),
-    }
+    head = {"head.weight": np.full((1, inputs, 1, 1), 100.0), "head.bias": np.array([-5.0])}
     return weights | head
 
 
@@ -95,17 +94,14 @@ def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=12
     )
     arrays = {f"scout/{key}": array for key, array in weights.items()}
     arrays |= {"context": np.zeros(1), "answer/scout": cells[0][0, 0]}
-    for shape in shapes:
-        grey = answer.window(probe, shape)[0] * NORM["deviation"] + NORM["mean"]
-        arrays[f"answer/{answer_key(shape)}"] = cell_peaks(logits_of(grey))
-    rules = {
-        "cutoff": 0,
-        "halo": 16,
-        "shapes": shapes,
-        "doubt": doubt,
-        "gate": {"summary": "exact"},
-    }
-    screens = dict.fromkeys(recipe.graphs, rules | {"tolerance": 0.01})
+    rims = [[32, 64], [64, 32]] if shapes else []
+    rules = Rules(0, HALO, shapes, doubt, {"summary": "exact"}, rims)
+    for form in rules.windows:
+        grey = answer.window(probe, form)[0] * NORM["deviation"] + NORM["mean"]
+        if form.trimmed:
+            grey = np.pad(grey[HALO:-HALO, HALO:-HALO], HALO, "edge")
+        arrays[f"answer/{answer_key(form)}"] = cell_peaks(logits_of(grey))
+    screens = dict.fromkeys(recipe.graphs, asdict(rules) | {"tolerance": 0.01})
     folder.mkdir(exist_ok=True)
     return write_recipe(folder, replace(recipe, screens=screens, arrays=arrays), blueprint).folder
 

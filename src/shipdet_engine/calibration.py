@@ -33,7 +33,8 @@ from shipdet_engine.scene import open_scene
 from shipdet_engine.settings import Settings
 
 TILES_SEARCHED = 120  # shared among the scenes
-COLLAGES = 32
+SCOUT_STEPS = 4000
+STEPS_A_COLLAGE = 80  # a scout that trains for longer needs more to learn from
 # Another processor rounds other values the other way, but lands about as far from FP32.
 ANSWER_MARGIN = 1.5
 
@@ -98,7 +99,9 @@ class Calibration:
                 self.tiles.calibrated,
                 keep,
             )
-            first = first or search
+            if first is None:
+                first = search = search.tightened()
+                self._ranges = first.ranges
             fit = search.fit(self.tiles.judged, first)
             error = self._answer.error(runner(backend, fit.model)(self._probe))
             found = {"sensitive_parts": fit.sensitive, "slower_parts": fit.slower}
@@ -115,7 +118,8 @@ class Calibration:
     def add_screen(self, steps: int | None = None) -> None:
         """For every graph that the recipe has by now."""
         self._say("teaching the scout")
-        recipe, weights = self.recipe, fit_scout(self._lessons(), self._threshold, steps)
+        steps = steps or SCOUT_STEPS
+        recipe, weights = self.recipe, fit_scout(self._lessons(steps), self._threshold, steps)
         arrays = {f"scout/{key}": array for key, array in weights.items()}
         context = self._blueprint.context
         arrays["context"] = np.mean(self._means[context], axis=0) if context else np.zeros(0)
@@ -127,14 +131,15 @@ class Calibration:
         screens = {name: self._screen_for(name, cutoff) for name in recipe.graphs}
         self.recipe = replace(recipe, screens=screens)
 
-    def _lessons(self) -> list[Sample]:
+    def _lessons(self, steps: int) -> list[Sample]:
         side, taught = self.recipe.tile, self.tiles.taught
         # Generated sea, cloud and ships, which the user's scenes may lack.
         made_up = ArraySource(generate_scene(1024, 2000, 200, seed=2)[0])
         tiles = [
             self._norm.apply(grey) for grey, _ in grey_tiles(made_up, side, tiles_for(2, side))
         ]
-        tiles += islice(collages(taught, self._norm, self._threshold), tiles_for(COLLAGES, side))
+        count = tiles_for(steps // STEPS_A_COLLAGE, side)
+        tiles += islice(collages(taught, self._norm, self._threshold), count)
         return taught + [Sample(t, self._reference(t), np.ones(t.shape, bool)) for t in tiles]
 
     def _screen_for(self, name: str, cutoff: float) -> dict[str, Any]:
@@ -150,13 +155,12 @@ class Calibration:
 
         error = 0.0
         exact = recipe.graph(blueprint, "fp32", windows=True) if rules.shapes else None
-        for height, width in rules.shapes:
+        for form in rules.windows:
             assert windows and exact
-            shape, key = (height, width), f"answer/{answer_key((height, width))}"
-            probe = self._answer.window(self._probe, shape)
+            key, probe = f"answer/{answer_key(form)}", self._answer.window(self._probe, form)
             if key not in recipe.arrays:
-                recipe.arrays[key] = cell_peaks(network_of(None, exact, shape).outputs(probe))
-            found = network_of(backend, windows, shape).outputs(probe)
+                recipe.arrays[key] = cell_peaks(network_of(None, exact, form).outputs(probe))
+            found = network_of(backend, windows, form).outputs(probe)
             error = max(error, error_against(recipe.arrays[key], found))
         usual = recipe.graphs[name].get("tolerance", TOLERANCES[VARIANTS[name].base])
         gate = self._gate(agreement, backend, share_computed=round(share, 3))

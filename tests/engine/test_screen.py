@@ -8,6 +8,7 @@ import pytest
 import toy
 
 from shipdet_engine import Detector, ShipdetError
+from shipdet_engine.engine.folder import Rules
 from shipdet_engine.engine.screen.cover import UNOWNED, Planner
 from shipdet_engine.export.scout import export_scout
 
@@ -44,33 +45,41 @@ def assert_finds_all(detector, pixels):
     return found.record["screen"]
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_cover_holds_every_marked_cell_inside_its_halo(seed):
+@pytest.mark.parametrize("with_rims", [False, True])
+@pytest.mark.parametrize("seed", range(20))
+def test_a_cover_holds_every_marked_cell_inside_its_halo(seed, with_rims):
     rng = np.random.default_rng(seed)
-    halo, cells = int(rng.integers(0, 4)), int(rng.integers(16, 40))
-    shapes = [tuple(16 * (2 * halo + rng.integers(1, 10, 2))) for _ in range(rng.integers(1, 5))]
-    planner, marked = (
-        Planner(16 * cells, shapes, 16 * halo),
-        rng.random((cells, cells)) < rng.random() ** 3,
-    )
-    marked[rng.integers(cells), cells - 1] = True
+    halo, cells = int(rng.integers(with_rims, 4)), int(rng.integers(16, 40))
+    shapes = 16 * (2 * halo + rng.integers(1, 10, (rng.integers(1, 5), 2)))
+    rim = [32 * halo, 16 * (2 * halo + int(rng.integers(1, 6)))]
+    rules = Rules(0, 16 * halo, shapes.tolist(), rims=[rim, rim[::-1]] * with_rims)
+    planner, marked = Planner(16 * cells, rules), rng.random((cells, cells)) < rng.random() ** 3
+    marked[rng.integers(cells), cells - 1] = marked[0, 0] = True
     windows, owners = planner.cover(marked), np.full(marked.shape, UNOWNED)
     planner.assign(windows, 5, owners)
     assert (owners[marked] >= 5).all()
     for number, window in enumerate(windows, 5):
-        assert tuple(16 * side for side in window.shape) in shapes
+        assert (*(16 * side for side in window.shape), window.trimmed) in rules.windows
         owned = np.nonzero(owners == number)
         for places, start, side in zip(owned, (window.top, window.left), window.shape, strict=True):
             assert 0 <= start <= cells - side
-            assert (places >= start + halo * (start > 0)).all()
-            assert (places < start + side - halo * (start + side < cells)).all()
+            assert (places >= start + halo * (window.trimmed or start > 0)).all()
+            assert (places < start + side - halo * (window.trimmed or start + side < cells)).all()
 
 
 def test_a_cover_takes_small_windows_for_lone_cells_and_one_for_a_crowd():
-    planner, marked = Planner(1024, [(96, 96), (256, 256)], 32), np.zeros((64, 64), bool)
+    planner = Planner(1024, Rules(0, 32, [[96, 96], [256, 256]]))
+    marked = np.zeros((64, 64), bool)
     marked[5, 5] = marked[50, 9] = True
     marked[20:32:3, 40:52:3] = True
     assert sorted(window.shape for window in planner.cover(marked)) == [(6, 6), (6, 6), (16, 16)]
+
+
+def test_ships_on_the_edges_and_corners_of_tiles_are_found(screened):
+    pixels = sea(332, 332)
+    ends = [0, 15, 16, 114, 115, 216, 217, 315, 316, 331]
+    pixels[ends, 60] = pixels[60, ends] = pixels[::331, ::331] = 255
+    assert assert_finds_all(screened, pixels)["tiles_dense"] == 0
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -160,7 +169,14 @@ def test_a_higher_threshold_is_screened_and_a_tiny_scene_is_not(screened, engine
 
 
 @pytest.mark.parametrize(
-    "change", [{"shapes": [[48, 256]]}, {"shapes": [[50, 48]]}, {"halo": 32}, {"halo": -16}]
+    "change",
+    [
+        {"shapes": [[48, 256]]},
+        {"shapes": [[50, 48]]},
+        {"halo": 32},
+        {"halo": -16},
+        {"rims": [[48, 64], [64, 48]]},
+    ],
 )
 def test_windows_that_cannot_fit_are_refused(tmp_path, change):
     path = toy.write_screened(tmp_path) / "manifest.json"

@@ -102,4 +102,6 @@ def test_the_bundled_screen_builds(builder, tmp_path, precision):
     dense = engine.dense_graph("tensorrt", precision)
     scout, windows = (onnx.load_from_string(engine.read(g)) for g in engine.screen_graphs(dense))
     assert_builds(builder, tmp_path, scout, 8)
-    assert_builds(builder, tmp_path, windows, 9, engine.manifest.screen.rules[dense.file].shapes[2])
+    inner, *_, rim = engine.manifest.screen.rules[dense.file].windows
+    for form in (inner, rim):
+        assert_builds(builder, tmp_path, windows, 9, form)

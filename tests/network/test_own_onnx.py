@@ -173,7 +173,7 @@ def test_everyday_layers_run_on_the_torch_backend_in_both_precisions(tmp_path):
 
 
 def test_int8_and_a_screen_that_skips_tiles(tmp_path, monkeypatch):
-    monkeypatch.setattr("shipdet_engine.calib.scout.STEPS", 400)
+    monkeypatch.setattr("shipdet_engine.calibration.SCOUT_STEPS", 400)
     network = nn.Sequential(
         nn.Conv2d(1, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.ReLU(), nn.Conv2d(8, 1, 1)
     )

@@ -10,6 +10,7 @@ from shipdet_engine import Detector, ShipdetError, build
 from shipdet_engine.bench.floors import network_cost
 from shipdet_engine.calib import screen
 from shipdet_engine.calib.agreement import Agreement
+from shipdet_engine.calib.muon import Muon
 from shipdet_engine.calib.samples import Sample, emulated, network_of
 from shipdet_engine.calibration import Calibration
 from shipdet_engine.engine.answer import relative_error
@@ -17,6 +18,7 @@ from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.network import with_batch
 from shipdet_engine.export import mtunet
 from shipdet_engine.export.scout import export_scout
+from shipdet_engine.kernels.windows import WindowForm
 from shipdet_engine.models.checkpoint import load_network
 from shipdet_engine.models.scout import Scout
 from shipdet_engine.recipe import write_engine
@@ -41,22 +43,50 @@ def with_mean_context(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("backend", "top", "left"), [("openvino", 0, 0), ("openvino", 240, 608), (None, 640, 304)]
+    ("backend", "top", "left", "trimmed"),
+    [
+        ("openvino", 0, 0, False),
+        ("openvino", 240, 608, False),
+        ("openvino", 240, 512, True),
+        (None, 640, 304, False),
+        (None, 416, 304, True),
+    ],
 )
 def test_a_window_equals_its_tile_wherever_no_cut_is_in_reach(
-    with_mean_context, backend, top, left
+    with_mean_context, backend, top, left, trimmed
 ):
     expected, graph = with_mean_context
     box = np.s_[top : top + 384, left : left + 416]
     window = np.stack([parity.tile()[0, 0][box], *np.mgrid[box]]).astype(np.float32)
-    [found] = network_of(backend and open_backend(backend), graph, (384, 416)).outputs(window)
+    form = WindowForm(384, 416, trimmed)
+    [found] = network_of(backend and open_backend(backend), graph, form).outputs(window)
     core = tuple(
         slice(REACH * (each.start > 0), -REACH if each.stop < 1024 else None) for each in box
     )
     assert relative_error(found[core], expected[box][core]) < 1e-4
 
 
-def test_the_scouts_graph_is_its_network_and_under_a_hundredth_of_mtunet():
+def test_trimming_spares_a_quarter_of_a_small_window(with_mean_context):
+    whole, trimmed = (
+        network_cost(with_batch(with_mean_context[1].SerializeToString(), 1, form))[0]
+        for form in (WindowForm(96, 96), WindowForm(96, 96, trimmed=True))
+    )
+    assert trimmed < 0.75 * whole
+
+
+def test_muon_steps_as_pytorchs_does():
+    torch.manual_seed(0)
+    ours = torch.nn.Parameter(torch.randn(8, 4, 3, 3))
+    theirs = torch.nn.Parameter(ours.detach().flatten(1).clone())
+    optimisers = Muon([ours], 0.1, 0.05), torch.optim.Muon([theirs], 0.1, weight_decay=0.05)
+    for gradient in torch.randn(5, 8, 4, 3, 3):
+        ours.grad, theirs.grad = gradient.clone(), gradient.flatten(1).clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    np.testing.assert_allclose(ours.detach().flatten(1), theirs.detach(), atol=5e-3)
+
+
+def test_the_scouts_graph_is_its_network_and_as_cheap_as_documented():
     torch.manual_seed(0)
     scout, tiles = Scout(), torch.randn(2, 1, 200, 200)
     scout(tiles)  # so that its BatchNorms hold something to fold
@@ -65,7 +95,7 @@ def test_the_scouts_graph_is_its_network_and_under_a_hundredth_of_mtunet():
         tiles[0].numpy()
     )
     np.testing.assert_allclose(found, scout.eval()(tiles)[0, 0].detach(), atol=1e-5)
-    assert network_cost(with_batch(export_scout(weights, 1024).SerializeToString(), 1))[0] < 2.13e9
+    assert network_cost(with_batch(export_scout(weights, 1024).SerializeToString(), 1))[0] < 2.95e9
 
 
 def test_a_fitted_screen_skips_the_sea_and_keeps_the_ships_of_another_scene(tmp_path, monkeypatch):

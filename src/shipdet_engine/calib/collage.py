@@ -10,39 +10,75 @@ import numpy as np
 from scipy import ndimage
 
 from shipdet_engine.calib.samples import Sample
+from shipdet_engine.calib.tiles import USUAL_TILE
 from shipdet_engine.engine.screen.audit import CONFIDENT_MARGIN
 from shipdet_engine.kernels.tiles import Normalisation
+from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.train.augment import log_uniform, random_view
 
-PIECE = 256  # about the side of a piece
+PIECES = (4, 7)  # along a side of 1024 pixels
 PATCH = 48  # the side of the square that a lone detection is pasted with
 CALM = 0.1  # of a detection's own contrast: how much the water round it may vary
 PIXELS_A_PASTE = 100**2
+NEARLY = 5  # logits below the threshold
+SLIVER = 40  # the most pixels of a piece that a tile's edge leaves
 
 
 def collages(
     samples: Sequence[Sample], norm: Normalisation, threshold: float
 ) -> Iterator[np.ndarray]:
-    """Normalised, without end. Each piece has its own gain, level, noise and pasted detections."""
+    """Normalised, without end. Each piece has its own zoom, light, noise and pasted detections."""
     rng, side = np.random.default_rng(0), len(samples[0].tile)
     glows = [glow * norm.deviation for sample in samples for glow in _lone(sample, threshold)]
+    seas = [float(np.percentile(sample.tile[::8, ::8], 3)) for sample in samples]
+    # Most of any scene teaches nothing, so half the pieces come from where the network hesitates.
+    close_calls = [
+        (index, CELL * cell)
+        for index, sample in enumerate(samples)
+        for cell in np.argwhere(
+            ndimage.maximum_filter(sample.reference, CELL)[::CELL, ::CELL] > threshold - NEARLY
+        )
+    ]
     while True:
-        grey, count = np.empty((side, side), np.float32), max(1, side // PIECE)
-        cuts = (np.arange(count + 1) + np.pad(rng.uniform(-0.3, 0.3, count - 1), 1)) * side / count
-        for rows, cols in product(pairwise(cuts.astype(int)), repeat=2):
+        grey = np.empty((side, side), np.float32)
+        for rows, cols in product(pairwise(_cuts(side, rng)), pairwise(_cuts(side, rng))):
             target = grey[slice(*rows), slice(*cols)]
-            source = np.rot90(samples[int(rng.integers(len(samples)))].tile, int(rng.integers(4)))
-            top, left = rng.integers(side - np.array(target.shape) + 1)
-            piece = source[top:, left:][: len(target), : target.shape[1]]
-            sea = np.percentile(source[::8, ::8], 3)
-            gain = np.exp(rng.uniform(-0.6, 0.6) if rng.random() < 0.7 else rng.uniform(0.6, 2))
-            level = (
-                sea * norm.deviation + norm.mean + rng.uniform(-6, 6 if rng.random() < 0.8 else 50)
-            )
-            target[:] = level + (piece - sea) * gain * norm.deviation
-            target += max(0, rng.uniform(-6, 4)) * rng.standard_normal(target.shape)
+            index, centre = int(rng.integers(len(samples))), rng.integers(side, size=2)
+            if close_calls and rng.random() < 0.5:
+                index, centre = close_calls[rng.integers(len(close_calls))]
+            above = _piece(samples[index].tile, centre, target.shape, rng) - seas[index]
+            level = seas[index] * norm.deviation + norm.mean
+            target[:] = _relit(above * norm.deviation, level, rng)
             for _ in range(target.size // PIXELS_A_PASTE if glows and rng.random() < 0.6 else 0):
                 _paste(target, glows[rng.integers(len(glows))], rng)
         yield norm.apply(grey.clip(0, 255))
+
+
+def _cuts(side: int, rng: np.random.Generator) -> list[int]:
+    """Some lie just inside the tile, where the network's padding changes what it finds."""
+    count = max(1, int(rng.integers(*PIECES)) * side // USUAL_TILE)
+    cuts = (np.arange(count + 1) + np.pad(rng.uniform(-0.3, 0.3, count - 1), 1)) * side / count
+    slivers = rng.integers(1, min(SLIVER, side // 8), 2) * (rng.random(2) < 0.6)
+    return sorted({*cuts.astype(int).tolist(), int(slivers[0]), side - int(slivers[1])})
+
+
+def _piece(
+    tile: np.ndarray, centre: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    warped = rng.random() < 0.6
+    view = random_view(rng, log_uniform(rng, 0.6, 1.6) if warped else 1, warped)
+    offset = np.round(centre - view @ (rng.uniform(0.2, 0.8, 2) * shape))
+    return ndimage.affine_transform(tile, view, offset, shape, order=1, mode="mirror")
+
+
+def _relit(above: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
+    """From grey levels `above` a sea at `level`. A scene without land is stretched much harder."""
+    at_sea = np.percentile(above, 90) < 20
+    gain = log_uniform(rng, 0.5, 7 if at_sea and rng.random() < 0.5 else 1.7)
+    gamma = 1 if at_sea else log_uniform(rng, 0.75, 1.3)
+    level += rng.uniform(-6, 6 if rng.random() < 0.8 else 50)
+    noise = max(0, rng.uniform(-12, 4)) * rng.standard_normal(above.shape)
+    return level + 100 * gain * np.sign(above) * np.abs(above / 100) ** gamma + noise
 
 
 def _lone(sample: Sample, threshold: float) -> Iterator[np.ndarray]:

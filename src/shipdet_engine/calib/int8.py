@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from shipdet_engine.export.quantise import Form, Range, quantisable, quantise, s
 
 NEAR_THRESHOLD = 3  # logits; a change farther below it flips no pixel
 OFFSET_TILES = 3
+RANGE_SHARES = (1, 0.8, 0.6)
 MOST_OFFSET = 0.5  # more is not drift but clipping, which an offset must not hide from the gate
 
 
@@ -42,6 +43,16 @@ class Int8Search:
     threshold: float
     calibrated: list[Sample]
     keep: tuple[str, ...] = ()  # parts known to be sensitive
+
+    def tightened(self) -> "Int8Search":
+        """A tensor's extremes are so rare that clipping them may cost less than coarser steps."""
+        searches = (
+            replace(
+                self, ranges={name: (share * a, share * b) for name, (a, b) in self.ranges.items()}
+            )
+            for share in RANGE_SHARES
+        )
+        return min(searches, key=lambda each: each._damage(self.keep, OFFSET_TILES))
 
     def fit(self, held_out: list[Sample], ranker: "Int8Search | None" = None) -> Fit:
         """`ranker` is a search over the same parts whose backend is quicker, or has already run."""
@@ -78,14 +89,15 @@ class Int8Search:
     @cached_property
     def most_sensitive_first(self) -> list[str]:
         """By how far each part alone, in INT8, moves the logits that could cross the threshold."""
-        parts, sample = [part for stage in self.stages for part in stage], self.calibrated[0]
-        floor = self.threshold - NEAR_THRESHOLD
+        parts = [part for stage in self.stages for part in stage]
+        return sorted(parts, key=lambda part: -self._damage(set(parts) - {part}, tiles=1))
 
-        def damage(part: str) -> float:
-            logits = runner(self.backend, self.graph(set(parts) - {part}))(sample.tile)
-            return float(np.linalg.norm(logits.clip(floor) - sample.reference.clip(floor)))
-
-        return sorted(parts, key=damage, reverse=True)
+    def _damage(self, float_parts: Collection[str], tiles: int) -> float:
+        run, floor = runner(self.backend, self.graph(float_parts)), self.threshold - NEAR_THRESHOLD
+        return sum(
+            float(np.square(run(sample.tile).clip(floor) - sample.reference.clip(floor)).sum())
+            for sample in self.calibrated[:tiles]
+        )
 
     def _offset(self, model: onnx.ModelProto) -> float:
         """Rounding loses LeakyReLU's small negative values, which moves all logits one way."""

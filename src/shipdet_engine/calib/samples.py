@@ -16,6 +16,7 @@ from shipdet_engine.engine.backends.torch_graph import TorchGraph
 from shipdet_engine.engine.network import Network, with_batch
 from shipdet_engine.export.quantise import Range
 from shipdet_engine.kernels.device import Host
+from shipdet_engine.kernels.windows import WindowForm
 
 Run = Callable[[np.ndarray], np.ndarray]  # one normalised tile to its logits
 
@@ -42,7 +43,7 @@ def compare(run: Run, samples: Iterable[Sample], threshold: float) -> tuple[floa
 
 
 def network_of(
-    backend: Backend | None, model: onnx.ModelProto, window: tuple[int, int] | None = None
+    backend: Backend | None, model: onnx.ModelProto, window: WindowForm | None = None
 ) -> Network:
     """One lane of batch 1. With no backend, it is emulated."""
     fixed = with_batch(model.SerializeToString(), 1, window)

@@ -19,10 +19,13 @@ from shipdet_engine.errors import CalibrationError
 from shipdet_engine.kernels.windows import CELL
 
 SAFETY = 0.5  # logits of the scout, below the faintest confident ship that the gate would ask for
-SPARE_AREA = 1.1  # the cutoff falls until the cells near a mark are this many times as many
+# The faintest of a hundred ships says little of the next thousand, so a cell is never skipped
+# unless the scout is confident that it is empty.
+HIGHEST_CUTOFF = -CONFIDENT_MARGIN
 PIXELS_MISSED = 0.01  # the share of the mask whose blobs may go unmarked
-# Each shape is a plan to load. Eighty of them would cover a port with only a seventh less area.
-CORES = ((32, 32), (80, 80), (128, 224), (224, 128), (320, 320))
+# Each shape is a plan to load, and none more would save 3% of a port's windows.
+CORES = ((32, 32), (32, 64), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128), (256, 256))
+RIM_CORE = 48
 # Halo and doubt, cheapest first. After them, every marked tile runs whole.
 LADDER = ((32, 0.0), (48, 0.0), (64, 0.0), (64, CONFIDENT_MARGIN))
 # Other scenes agree less well than the held-out ones, so a bare pass is not taken.
@@ -31,10 +34,9 @@ ROOMY_IOU, IOU_GIVEN_UP = 0.93, 0.01
 
 def choose_cutoff(scout: Run, samples: Sequence[Sample], threshold: float) -> float:
     """One marked cell is enough for a blob, since windows follow it from there."""
-    scores, areas, peaks, near = [], [], [], []
+    scores, areas, peaks = [], [], []
     for sample in samples:
         cells = scout(sample.tile)
-        near.append(ndimage.maximum_filter(cells, 5).ravel())
         labels, _ = ndimage.label((sample.reference > threshold) & sample.counted, np.ones((3, 3)))
         rows, cols = labels.nonzero()
         blob = labels[rows, cols]
@@ -49,11 +51,7 @@ def choose_cutoff(scout: Run, samples: Sequence[Sample], threshold: float) -> fl
     for_the_mask = np.array(scores)[order][np.searchsorted(missed, PIXELS_MISSED)]
     confident = np.array(scores)[np.array(peaks) >= threshold + CONFIDENT_MARGIN]
     faintest = np.quantile(confident, 1 - LEAST_KEPT, method="lower")
-    needed = min(for_the_mask, faintest - SAFETY)
-    # The faintest of a hundred ships says little of the next thousand, so take what comes cheaply.
-    reached = np.sort(np.concatenate(near))[::-1]
-    affordable = min(len(reached) - 1, int(SPARE_AREA * (reached >= faintest).sum()))
-    return round(float(min(needed, reached[affordable])), 3)
+    return round(float(min(for_the_mask, faintest - SAFETY, HIGHEST_CUTOFF)), 3)
 
 
 @dataclass(frozen=True)
@@ -71,9 +69,9 @@ class ScreenSearch:
     ) -> tuple[Rules, Agreement, float]:
         """Also returns the share of the held-out tiles that it computed."""
         scout, dense = (network_of(self.backend, each) for each in (self.scout, self.dense))
-        at_shape = cache(partial(network_of, self.backend, self.windows)) if self.windows else None
+        in_form = cache(partial(network_of, self.backend, self.windows)) if self.windows else None
         for rules in self._ladder(cutoff, scout.tile):
-            windows = {(h, w): at_shape((h, w)) for h, w in rules.shapes} if at_shape else {}
+            windows = list(map(in_form, rules.windows)) if in_form else []
             agreement, share = self._judge(Screener(scout, dense, windows, rules), held_out)
             roomy = agreement.iou >= min(ROOMY_IOU, dense_iou - IOU_GIVEN_UP) or not rules.shapes
             if agreement.verdict == "passed" and roomy:
@@ -85,7 +83,8 @@ class ScreenSearch:
         for halo, doubt in LADDER if self.windows else ():
             shapes = [[side + 2 * halo for side in core] for core in CORES]
             if shapes := [shape for shape in shapes if max(shape) <= tile]:
-                yield replace(whole, halo=halo, shapes=shapes, doubt=doubt)
+                rim = [2 * halo, min(tile, RIM_CORE + 2 * halo)]
+                yield replace(whole, halo=halo, shapes=shapes, doubt=doubt, rims=[rim, rim[::-1]])
         yield whole
 
     def _judge(self, screener: Screener, held_out: Sequence[Sample]) -> tuple[Agreement, float]:

@@ -40,10 +40,11 @@ class Answer:
     def error(self, logits: np.ndarray) -> float:
         return error_against(self.peaks, logits)
 
-    def window(self, tile: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    def window(self, tile: np.ndarray, form: windows.WindowForm) -> np.ndarray:
         """A windows graph's input, from the normalised `tile`, round the answer's highest logit."""
+        shape = np.array([form.height, form.width])
         peak = CELL * np.array(np.unravel_index(self.peaks.argmax(), self.peaks.shape))
-        corner = (peak - np.array(shape) // 2).clip(0, len(tile) - np.array(shape))
+        corner = (peak - shape // 2).clip(0, len(tile) - shape)
         table = np.array([[0, 0, *(corner - corner % windows.CELL)]], np.int64)
         window = np.empty((1, 3, *shape), np.float32)
         windows.gather_windows(Host(), tile, table, window)
@@ -61,9 +62,9 @@ def cell_peaks(logits: np.ndarray) -> np.ndarray:
     return image[: rows * CELL, : cols * CELL].reshape(rows, CELL, cols, CELL).max(axis=(1, 3))
 
 
-def answer_key(window: tuple[int, int] | None) -> str:
+def answer_key(window: windows.WindowForm | None) -> str:
     """Of a screen's graph, among that screen's recorded answers."""
-    return "{}x{}".format(*window) if window else "scout"
+    return f"{window.height}x{window.width}" + " trimmed" * window.trimmed if window else "scout"
 
 
 def packed(arrays: Mapping[str, np.ndarray]) -> bytes:

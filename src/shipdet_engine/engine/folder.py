@@ -7,7 +7,7 @@ from typing import Any
 
 from shipdet_engine.errors import EngineError
 from shipdet_engine.kernels.tiles import Normalisation
-from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.kernels.windows import CELL, WindowForm
 from shipdet_engine.storage import sha256
 
 FORMAT_VERSION = 1
@@ -43,6 +43,13 @@ class Rules:
     shapes: list[list[int]] = field(default_factory=list)  # with none, marked tiles run whole
     doubt: float = 0.0  # a tile with a peak this near the threshold runs dense
     gate: dict[str, Any] | None = None
+    # Two halos thick, for the tile's edges. With these, the other shapes run trimmed.
+    rims: list[list[int]] = field(default_factory=list)
+
+    @property
+    def windows(self) -> list[WindowForm]:
+        inner = [WindowForm(height, width, bool(self.rims)) for height, width in self.shapes]
+        return inner + [WindowForm(height, width) for height, width in self.rims]
 
 
 @dataclass(frozen=True)
@@ -169,10 +176,12 @@ def _check_screen(manifest: Manifest) -> None:
         rules = manifest.screen.rules[graph.file]
         if SCOUT not in files or (rules.shapes and windows_file(graph.file) not in files):
             raise ValueError("a graph of its screen is not listed")
-        for height, width in rules.shapes:
+        both = 2 * rules.halo
+        for height, width, _ in rules.windows:
             in_cells = not any(n % CELL for n in (height, width, rules.halo, manifest.tile))
-            if (
-                not (in_cells and 0 <= 2 * rules.halo < min(height, width))
-                or max(height, width) > manifest.tile
-            ):
+            least, most = sorted((height, width))
+            thick = 0 < least == both if [height, width] in rules.rims else least > both
+            if not (in_cells and thick and 0 <= both < most <= manifest.tile):
                 raise ValueError(f"its windows of {height} x {width} do not fit its tile and halo")
+        if sorted(height < width for height, width in rules.rims) not in ([], [False, True]):
+            raise ValueError("its rims must be one wide shape and one tall one")

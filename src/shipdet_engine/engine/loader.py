@@ -13,6 +13,7 @@ from shipdet_engine.engine.network import Network, seconds_per_tile, with_batch
 from shipdet_engine.engine.plans import Plan, PlanSlot
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.device import Device, core_count
+from shipdet_engine.kernels.windows import WindowForm
 
 GPU_BATCHES = (1, 2, 4, 8)
 WORTHWHILE_GAIN = 1.03
@@ -47,10 +48,10 @@ def lanes_for(device: Device, tiles: int) -> int:
 
 
 class NetworkLoader:
-    """A graph for windows is loaded at the height and width of one `window`."""
+    """A graph for windows is loaded in the form of one `window`."""
 
     def __init__(
-        self, engine: Engine, backend: Backend, graph: Graph, window: tuple[int, int] | None = None
+        self, engine: Engine, backend: Backend, graph: Graph, window: WindowForm | None = None
     ) -> None:
         self.engine, self.backend, self.graph, self._window = engine, backend, graph, window
 

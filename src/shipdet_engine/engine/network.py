@@ -12,9 +12,12 @@ from shipdet_engine.engine.backends.interface import Lane
 from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.kernels.device import Device
 from shipdet_engine.kernels.tiles import Normalisation
+from shipdet_engine.kernels.windows import WindowForm
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+TRIM = "trim"  # the doc string of a node that drops or pads back a window's halo
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ class Network:
             return self.device.download(lane.run())[:, 0]
 
 
-def with_batch(graph: bytes, batch: int, window: tuple[int, int] | None = None) -> "ModelProto":
-    """A graph for windows also gets its height and width."""
+def with_batch(graph: bytes, batch: int, window: WindowForm | None = None) -> "ModelProto":
+    """A graph for windows is also given its form."""
     import onnx  # it is slow to import, and a cached plan does not need it
 
     model = onnx.load_from_string(graph)
@@ -64,7 +67,10 @@ def with_batch(graph: bytes, batch: int, window: tuple[int, int] | None = None) 
         sizes = end.type.tensor_type.shape.dim
         sizes[0].dim_value = batch
         if window:
-            sizes[2].dim_value, sizes[3].dim_value = window
+            sizes[2].dim_value, sizes[3].dim_value = window.height, window.width
+    for node in model.graph.node:
+        if node.doc_string == TRIM and not (window and window.trimmed):
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output, node.name))
     return model
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from shipdet_engine.engine.network import TRIM
 from shipdet_engine.export.graph import INPUT, part_of
 
 Range = tuple[float, float]
@@ -79,7 +80,7 @@ def quantise(
             rewriter.want_integers(node, 1)
         # In a window, that makes the padded and shifted copies a quarter of the size.
         repeats = node.op_type == "Resize" and node.output[0] in padded
-        if repeats and node.input[0] in ranges and part_of(node.name) not in float_parts:
+        if repeats and rewriter.has_range(node.input[0]) and part_of(node.name) not in float_parts:
             rewriter.want_integers(node, 0)
     rewriter.finish(layers)
     return result
@@ -115,12 +116,17 @@ class _Rewriter:
                 self._ranges.pop(output, None)
                 if source in self._ranges:
                     self._ranges[output] = self._ranges[source]
+            elif node.doc_string == TRIM and source in self._ranges:
+                self._ranges[output] = self._ranges[source]
+
+    def has_range(self, tensor: str) -> bool:
+        return tensor in self._ranges
 
     def want_integers(self, node: onnx.NodeProto, position: int) -> None:
         tensor = self._wanted[node.name, position] = node.input[position]
         self._groups.setdefault(tensor, {tensor})
         mover = self._producers.get(tensor)
-        if mover is None or mover.op_type not in MOVES_VALUES:
+        if mover is None or not (mover.op_type in MOVES_VALUES or mover.doc_string == TRIM):
             return
         for index in range(len(mover.input) if mover.op_type == "Concat" else 1):
             self.want_integers(mover, index)
@@ -146,7 +152,6 @@ class _Rewriter:
         self._graph.CopyFrom(helper.make_graph(self._nodes, self._graph.name, *ends, constants))
 
     def _activation(self, tensor: str) -> str:
-        # The extremes, not a percentile: ships are the rare bright values that clipping would take.
         # A window's upsampled maps have no range of their own, and take their group's.
         known = [self._ranges[each] for each in self._groups[tensor] if each in self._ranges]
         extremes = [end for each in known for end in (*each, 0.0)]

@@ -1,10 +1,20 @@
 """Moves windows between a batch of tiles and a network. Uncomputed logits are minus infinity."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from shipdet_engine.kernels.device import Array, Device
 
 CELL = 16
+
+
+class WindowForm(NamedTuple):
+    """In pixels. `trimmed` windows leave most of their halo out of the decoder."""
+
+    height: int
+    width: int
+    trimmed: bool = False
 
 
 def gather_windows(device: Device, tiles: Array, table: Array, windows: Array) -> None:

@@ -1,8 +1,8 @@
-"""The scout: a network of 1.3 GFLOP a 1024 tile, with one logit for each 16 x 16 cell."""
+"""The scout: a network of 2.9 GFLOP a 1024 tile, with one logit for each 16 x 16 cell."""
 
 from torch import Tensor, nn
 
-from shipdet_engine.export.scout import LAYERS, ROOT_OFFSET
+from shipdet_engine.export.scout import LAYERS
 
 
 class Scout(nn.Module):
@@ -18,10 +18,11 @@ class Scout(nn.Module):
         first = self.get_parameter("convs.0.weight").data[4:]
         first -= first.mean(dim=(2, 3), keepdim=True)
 
-    def forward(self, x: Tensor) -> Tensor:
-        first, *others = zip(self.convs, self.norms, LAYERS, strict=True)
-        x = (first[1](first[0](x)).relu() + ROOT_OFFSET).sqrt()
-        for conv, norm, (_, _, stride) in others:
+    def features(self, x: Tensor) -> Tensor:
+        for conv, norm, (_, _, stride) in zip(self.convs, self.norms, LAYERS, strict=True):
             y = norm(conv(x))
             x = (y + x if stride == 1 else y).relu()
-        return self.head(x)
+        return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.features(x))

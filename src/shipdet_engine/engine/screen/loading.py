@@ -27,13 +27,12 @@ def load_screener(
         ),
         (NetworkLoader(engine, backend, scout), lanes, batch or (GPU_BATCHES[-1] if on_gpu else 1)),
     ]
-    shapes = [(height, width) for height, width in rules.shapes]
-    for height, width in shapes:
+    for form in rules.windows:
         assert windows
-        count = max(1, GPU_WINDOW_PIXELS // (height * width)) if on_gpu else 1
-        loads.append((NetworkLoader(engine, backend, windows, (height, width)), lanes, count))
+        count = max(1, GPU_WINDOW_PIXELS // (form.height * form.width)) if on_gpu else 1
+        loads.append((NetworkLoader(engine, backend, windows, form), lanes, count))
     # A GPU is current only on this thread, and must be left alone while a CUDA graph is captured.
     with ThreadPoolExecutor(min(2, core_count())) as pool:
         each = map if on_gpu else pool.map
         whole, scouting, *others = each(lambda load: load[0].load(*load[1:]), loads)
-    return Screener(scouting, whole, dict(zip(shapes, others, strict=True)), rules)
+    return Screener(scouting, whole, others, rules)

@@ -14,7 +14,7 @@ from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.kernels.device import Array
 from shipdet_engine.kernels.windows import CELL, gather_windows, scatter_windows, survey_cells
 
-DENSE_COST = 1.25  # of a whole tile, against windows of its area: they leave out its context
+DENSE_COST = 1.4  # of a whole tile, against windows of its area: they leave out its context
 Region = tuple[slice, slice]  # the pixels of a tile that count
 
 
@@ -32,13 +32,17 @@ class Work:
 
 
 class Screener:
-    """`windows` is empty for a network that runs only on whole tiles."""
+    """`windows` has a network for each of the rules' forms, in their order."""
 
     def __init__(
-        self, scout: Network, dense: Network, windows: dict[Shape, Network], rules: Rules
+        self, scout: Network, dense: Network, windows: Sequence[Network], rules: Rules
     ) -> None:
         self.scout, self.dense, self.rules, self.device = scout, dense, rules, scout.device
-        self._windows, self._planner = windows, Planner(scout.tile, list(windows), rules.halo)
+        self._planner = Planner(scout.tile, rules)
+        self._windows = {
+            (form.height // CELL, form.width // CELL): network
+            for form, network in zip(rules.windows, windows, strict=True)
+        }
 
     def run(
         self, lane: Lane, regions: Sequence[Region], threshold: float, watch: Stopwatch
@@ -115,8 +119,7 @@ class Screener:
             self._planner.assign(windows, first, owners[slot])
             each.windows += windows
             for number, window in enumerate(windows, first):
-                shape = window.shape[0] * CELL, window.shape[1] * CELL
-                tables[shape].append((slot, number, window.top * CELL, window.left * CELL))
+                tables[window.shape].append((slot, number, window.top * CELL, window.left * CELL))
         return tables
 
     def _run_windows(
