@@ -29,7 +29,7 @@ from shipdet_engine.training import Training, read_cloud
 PIXEL_SIZE_M = 8.5  # the middle of the training ports' range on the ground
 # INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
 KEPT_IN_FLOAT = ("conv0_0.0", "conv1_0.0")
-SCOUT_STEPS = 7000
+SCOUT_STEPS = 16_000
 
 
 def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
