@@ -77,7 +77,7 @@ def main() -> None:
     recipe, blueprint = examine(bundled.WEIGHTS, OnnxOptions(), "fp16", held_out, Settings())
     for graph in recipe.graphs.values():
         graph["gate"]["on"] = "the validation ports"
-    scenes = sen2ships.bands(ports, sen2ships.TRAINING) + cloud_scenes(clouds, work)
+    scenes = [*sen2ships.bands(ports, sen2ships.TRAINING), *cloud_scenes(clouds, work), *plan.empty]
     calibration = Calibration(recipe, blueprint, scenes, held_out, Settings(), print)
     calibration.add_int8(KEPT_IN_FLOAT)
     calibration.add_screen(SCOUT_STEPS)

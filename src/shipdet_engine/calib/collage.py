@@ -21,6 +21,7 @@ PATCH = 48  # the side of the square that a lone detection is pasted with
 CALM = 0.1  # of a detection's own contrast: how much the water round it may vary
 PIXELS_A_PASTE = 100**2
 NEARLY = 5  # logits below the threshold
+LAND = 20  # grey levels above the sea
 SLIVER = 40  # the most pixels of a piece that a tile's edge leaves
 
 
@@ -39,16 +40,23 @@ def collages(
             ndimage.maximum_filter(sample.reference, CELL)[::CELL, ::CELL] > threshold - NEARLY
         )
     ]
+
+    def piece(shape: tuple[int, ...], close: bool) -> tuple[np.ndarray, float]:
+        """In grey levels above its sea, and that sea's level."""
+        index, centre = int(rng.integers(len(samples))), rng.integers(side, size=2)
+        if close and close_calls:
+            index, centre = close_calls[rng.integers(len(close_calls))]
+        above = _piece(samples[index].tile, centre, shape, rng) - seas[index]
+        return above * norm.deviation, seas[index] * norm.deviation + norm.mean
+
     while True:
         grey = np.empty((side, side), np.float32)
         for rows, cols in product(pairwise(_cuts(side, rng)), pairwise(_cuts(side, rng))):
             target = grey[slice(*rows), slice(*cols)]
-            index, centre = int(rng.integers(len(samples))), rng.integers(side, size=2)
-            if close_calls and rng.random() < 0.5:
-                index, centre = close_calls[rng.integers(len(close_calls))]
-            above = _piece(samples[index].tile, centre, target.shape, rng) - seas[index]
-            level = seas[index] * norm.deviation + norm.mean
-            target[:] = _relit(above * norm.deviation, level, rng)
+            above, level = piece(target.shape, close=rng.random() < 0.5)
+            if np.median(above) > LAND and rng.random() < 0.65:
+                above = _other_land(above, piece(target.shape, close=False)[0], rng)
+            target[:] = _relit(above, level, rng)
             for _ in range(target.size // PIXELS_A_PASTE if glows and rng.random() < 0.6 else 0):
                 _paste(target, glows[rng.integers(len(glows))], rng)
         yield norm.apply(grey.clip(0, 255))
@@ -71,9 +79,23 @@ def _piece(
     return ndimage.affine_transform(tile, view, offset, shape, order=1, mode="mirror")
 
 
+def _other_land(above: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shadows and lakes look like harbours to a scout that has seen only a few coasts."""
+    if rng.random() < 0.5:
+        lakes = np.percentile(above, rng.uniform(0, 30))
+        above = np.logaddexp(0, (above - lakes) / 4) * 4
+    clear, thick = np.percentile(other, [rng.uniform(55, 85), 97])
+    if thick - clear > LAND and rng.random() < 0.7:
+        cloud = ((other - clear) / (thick - clear)).clip(0, 1)
+        shadow = np.roll(2 * cloud, rng.integers(-30, 30, 2), (0, 1)).clip(max=1)
+        above = above * (1 - rng.uniform(0.5, 1) * ndimage.gaussian_filter(shadow, 1))
+        above += cloud * (rng.uniform(100, 250) - above)
+    return above
+
+
 def _relit(above: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
     """From grey levels `above` a sea at `level`. A scene without land is stretched much harder."""
-    at_sea = np.percentile(above, 90) < 20
+    at_sea = np.percentile(above, 90) < LAND
     gain = log_uniform(rng, 0.5, 7 if at_sea and rng.random() < 0.5 else 1.7)
     gamma = 1 if at_sea else log_uniform(rng, 0.75, 1.3)
     level += rng.uniform(-6, 6 if rng.random() < 0.8 else 50)
