@@ -14,19 +14,20 @@ from itertools import pairwise
 import numpy as np
 from scipy import ndimage
 
-from shipdet_engine import Detector
 from shipdet_engine.calib.tiles import grey_tiles
-from shipdet_engine.engine.pipeline import logit_of
-from shipdet_engine.engine.screen.audit import CONFIDENT_MARGIN
-from shipdet_engine.scene import open_scene
+from shipdet_engine.detector import load_engine
+from shipdet_engine.engine.loader import GraphLoader
+from shipdet_engine.metrics.masks import CONFIDENT_MARGIN, logit_of
+from shipdet_engine.scene.scene import open_scene
 
 DISTANCES = (0, 2, 5, 9, 13, 21, 32, 63, 128)
 CUTS_PER_AXIS = 2
 
 
 def main() -> None:
-    detector = Detector()
-    network, threshold = detector.pipeline(1).network, logit_of(detector.engine.manifest.threshold)
+    loaded = load_engine()
+    network = GraphLoader(loaded.engine, loaded.backend, loaded.graph).load(lanes=1)
+    threshold = logit_of(loaded.manifest.threshold)
     totals: dict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(4))
     for path in sys.argv[1:]:
         with closing(open_scene(path)) as scene:

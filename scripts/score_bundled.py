@@ -13,13 +13,13 @@ import sen2ships
 from scipy import ndimage
 
 from shipdet_engine import Detector
-from shipdet_engine.bench.accuracy import Accuracy, Truth
-from shipdet_engine.labelled import find_pairs, shape_of
-from shipdet_engine.settings import Settings
+from shipdet_engine.data.labelled import find_pairs, shape_of
+from shipdet_engine.metrics.accuracy import Accuracy, Truth
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.train import augment
 from shipdet_engine.train.pieces import Piece
 from shipdet_engine.train.scenes import BRIGHT, Cloud, Hull, TrainingScene
-from shipdet_engine.training import read_cloud
+from shipdet_engine.train.training import read_cloud
 
 SIDE, PATCH, SPACING = 1024, 128, 128
 PASTED_TILES, CLOUDY_EVERY = 12, 3

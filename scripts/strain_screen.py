@@ -10,19 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from shipdet_engine import Detector
-from shipdet_engine.calib.agreement import Agreement
-from shipdet_engine.engine.pipeline import logit_of
-from shipdet_engine.settings import Settings
+from shipdet_engine.detector import find_with_arrays, load_engine
+from shipdet_engine.metrics.agreement import Agreement
+from shipdet_engine.metrics.masks import logit_of
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.train.augment import resample
 from shipdet_engine.train.pieces import pieces_of
-from shipdet_engine.training import read_cloud
+from shipdet_engine.train.training import read_cloud
 
 SEA = 16
 
 
 def main() -> None:
     fast, exact, cloud = (
-        Detector(fast=True),
+        load_engine(fast=True),
         Detector(precision="fp32"),
         read_cloud(Path(sys.argv[1])),
     )
@@ -38,11 +39,11 @@ def main() -> None:
         }
         for name, strained in strains.items():
             pixels = strained.clip(0, 255).round().astype(np.uint8)
-            found = fast.search(pixels, Settings(), mask=False, logits=True, every_logit=False)
+            found = find_with_arrays(fast, pixels, Settings())
             expected = exact.detect(pixels, logits=True).logits
             assert found.logits is not None and expected is not None
             totals[name] += Agreement.between(found.logits, expected, logit_of(0.5))
-            screen = found.record["screen"]
+            screen = found.record["screen"] or {}
             shares[name].append(screen["dense_because"] or f"{screen['share_computed']:.0%}")
     for name, total in totals.items():
         print(f"{name}: {total}; computed {', '.join(shares[name])}")

@@ -9,9 +9,10 @@ import tempfile
 import time
 
 from shipdet_engine import Detector
-from shipdet_engine.calib.agreement import Agreement
-from shipdet_engine.engine.pipeline import logit_of
-from shipdet_engine.settings import Settings
+from shipdet_engine.detector import find_with_arrays, load_engine
+from shipdet_engine.metrics.agreement import Agreement
+from shipdet_engine.metrics.masks import logit_of
+from shipdet_engine.scene.settings import Settings
 
 
 def whole_process(scene: str) -> float:
@@ -23,14 +24,14 @@ def whole_process(scene: str) -> float:
 
 
 def main() -> None:
-    fast, exact = Detector(fast=True), Detector(precision="fp32")
+    fast, exact = load_engine(fast=True), Detector(precision="fp32")
     for scene in sys.argv[1:]:
         # This run comes first, since it also fills the cache of plans.
-        found = fast.search(scene, Settings(), mask=False, logits=True, every_logit=False)
+        found = find_with_arrays(fast, scene, Settings())
         seconds, expected = whole_process(scene), exact.detect(scene, logits=True).logits
         assert found.logits is not None and expected is not None
         agreement = Agreement.between(found.logits, expected, logit_of(found.record["threshold"]))
-        screen = found.record["screen"]
+        screen = found.record["screen"] or {}
         computed = screen["dense_because"] or f"{screen['share_computed']:.0%} computed"
         print(f"{scene}: {seconds:.1f} s, {computed}, gate {agreement}", flush=True)
 

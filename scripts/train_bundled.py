@@ -6,7 +6,6 @@ Training resumes from the folder WORK. docs/model.md says where the other two co
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +14,16 @@ import torch
 from tqdm import tqdm
 
 from shipdet_engine import bundled
-from shipdet_engine.calibration import Calibration
-from shipdet_engine.examination import examine
+from shipdet_engine.calib.calibration import Calibration
+from shipdet_engine.calib.verification import verify
+from shipdet_engine.export.onnx_options import OnnxOptions
 from shipdet_engine.models.checkpoint import as_safetensors, load_network
-from shipdet_engine.models.onnx_options import OnnxOptions
-from shipdet_engine.settings import Settings
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import write_atomically
 from shipdet_engine.train.augment import lay_cloud
 from shipdet_engine.train.folder import BEST
-from shipdet_engine.train.plan import Plan
-from shipdet_engine.training import Training, read_cloud
+from shipdet_engine.train.options import TrainOptions
+from shipdet_engine.train.training import Training, read_cloud
 
 PIXEL_SIZE_M = 8.5  # the middle of the training ports' range on the ground
 # INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
@@ -56,7 +55,7 @@ def main() -> None:
     clouds = sen2ships.chips(options.backgrounds, sen2ships.CLOUDS)
 
     torch.set_flush_denormal(True)
-    plan = Plan(
+    plan = TrainOptions(
         [ports / name for name in sen2ships.TRAINING],
         [ports / name for name in sen2ships.VALIDATION],
         sen2ships.chips(options.backgrounds, sen2ships.COASTS),
@@ -74,14 +73,15 @@ def main() -> None:
     write_atomically(bundled.WEIGHTS, as_safetensors(load_network(work / BEST), torch.float16))
 
     held_out = sen2ships.bands(ports, sen2ships.VALIDATION)
-    recipe, blueprint = examine(bundled.WEIGHTS, OnnxOptions(), "fp16", held_out, Settings())
-    for graph in recipe.graphs.values():
-        graph["gate"]["on"] = "the validation ports"
+    draft = verify(bundled.WEIGHTS, OnnxOptions(), "fp16", held_out, Settings())
+    for graph in draft.manifest.graphs:
+        assert graph.gate
+        graph.gate["on"] = "the validation ports"
     scenes = [*sen2ships.bands(ports, sen2ships.TRAINING), *cloud_scenes(clouds, work), *plan.empty]
-    calibration = Calibration(recipe, blueprint, scenes, held_out, Settings(), print)
+    calibration = Calibration(draft, scenes, held_out, Settings(), print)
     calibration.add_int8(KEPT_IN_FLOAT)
     calibration.add_screen(SCOUT_STEPS)
-    bundled.save_recipe(replace(calibration.recipe, pixel_size_m=PIXEL_SIZE_M))
+    bundled.save_draft(calibration.draft.changed(pixel_size_m=PIXEL_SIZE_M))
 
 
 if __name__ == "__main__":

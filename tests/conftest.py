@@ -28,10 +28,9 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def data():
     """Real scenes, which are not part of the repository: see docs/development.md."""
-    folder = Path(os.environ.get("SHIPDET_TEST_DATA", ROOT.parent / "shared" / "data"))
-    if not folder.is_dir():
+    if not (folder := os.environ.get("SHIPDET_TEST_DATA")):
         pytest.skip("no real scenes: set SHIPDET_TEST_DATA")
-    return folder
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")
@@ -83,7 +82,8 @@ def device(request):
 
 def pytest_ignore_collect(collection_path):
     """A GPU machine may lack GDAL, and a light install PyTorch."""
-    needs = {"geo": "rasterio", "cli": "rasterio", "network": "torch", "train": "torch"}
+    needs = dict.fromkeys(("archive", "bench", "cli", "results", "scene", "stored"), "rasterio")
+    needs |= dict.fromkeys(("bundled", "calib", "export", "models", "train"), "torch")
     if collection_path.parent == ROOT / "tests" and collection_path.name in needs:
         return importlib.util.find_spec(needs[collection_path.name]) is None or None
     return None

@@ -1,19 +1,27 @@
 """An engine whose answer is known beforehand: a ship pixel is one brighter than grey 128."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
-from shipdet_engine.engine.answer import Answer, answer_key, cell_peaks
-from shipdet_engine.engine.folder import Rules
-from shipdet_engine.export.blueprint import Blueprint
+from shipdet_engine.export.draft import EngineDraft, dense_entry
+from shipdet_engine.export.exporter import Exporter
 from shipdet_engine.export.graph import GraphWriter
 from shipdet_engine.export.scout import LAYERS, export_scout
 from shipdet_engine.export.windows import WindowWriter
+from shipdet_engine.format.known_answer import KnownAnswer, answer_key, cell_peaks
+from shipdet_engine.format.manifest import (
+    ANSWER,
+    SCOUT,
+    SCREEN_ANSWERS,
+    Manifest,
+    Screen,
+    StoredFile,
+    windows_file,
+)
+from shipdet_engine.format.screen import ScreenTuning
 from shipdet_engine.kernels.tiles import Normalisation
-from shipdet_engine.recipe import Recipe
-from shipdet_engine.recipe import write_engine as write_recipe
 
 NORM = {"mean": 40, "deviation": 32}
 EIGHT_WAYS = np.ones((3, 3))
@@ -31,9 +39,7 @@ def one_convolution(writer, gain=2.0, x=None):
         )
 
 
-def parts(tile=64, network=one_convolution):
-    """A recipe and its blueprint."""
-
+def draft_of(tile=64, network=one_convolution):
     def dense(half_except):
         writer = GraphWriter(half_except)
         return writer.finish(network(writer), tile)
@@ -44,18 +50,17 @@ def parts(tile=64, network=one_convolution):
         return writer.finish_windows(writer.restore(one_convolution(writer, x=core), HALO))
 
     grey = np.random.default_rng(0).integers(0, 256, (tile, tile), np.uint8)
-    graphs = {
-        name: {"fp32_parts": [], "gate": {"iou": 1, "summary": "exact"}}
-        for name in ("fp32", "fp16")
-    }
-    answer = Answer.record(grey, logits_of(grey)).to_bytes()
-    recipe = Recipe({"architecture": "toy"}, tile, NORM, 10.0, 0.5, graphs, answer)
-    return recipe, Blueprint(dense, windows=windows if network is one_convolution else None)
+    exporter = Exporter(dense, windows=windows if network is one_convolution else None)
+    gate = {"iou": 1, "summary": "exact"}
+    graphs = [dense_entry(name, exporter, gate=gate) for name in ("fp32", "fp16")]
+    stored, norm = StoredFile(ANSWER, ""), Normalisation(**NORM)
+    manifest = Manifest({"architecture": "toy"}, tile, norm, 10.0, 0.5, stored, graphs)
+    return EngineDraft(manifest, exporter, KnownAnswer.record(grey, logits_of(grey)).to_bytes())
 
 
 def write_engine(folder, tile=64, network=one_convolution):
     folder.mkdir(exist_ok=True)
-    return write_recipe(folder, *parts(tile, network)).folder
+    return draft_of(tile, network).write(folder).folder
 
 
 def scout_weights(blind_below):
@@ -85,8 +90,8 @@ def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=12
     """With no `shapes`, it only skips tiles."""
     import openvino
 
-    recipe, blueprint = parts(tile)
-    weights, answer = scout_weights(blind_below), Answer.from_bytes(recipe.answer)
+    draft = draft_of(tile)
+    weights, answer = scout_weights(blind_below), KnownAnswer.from_bytes(draft.answer)
     probe = Normalisation(**NORM).apply(answer.grey)
     scout = openvino.Core().read_model(export_scout(weights, tile).SerializeToString())
     cells = openvino.compile_model(scout, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(
@@ -95,15 +100,19 @@ def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=12
     arrays = {f"scout/{key}": array for key, array in weights.items()}
     arrays |= {"context": np.zeros(1), "answer/scout": cells[0][0, 0]}
     rims = [[32, 64], [64, 32]] if shapes else []
-    rules = Rules(0, HALO, shapes, doubt, {"summary": "exact"}, rims)
+    rules = ScreenTuning(0, HALO, shapes, doubt, {"summary": "exact"}, rims)
     for form in rules.windows:
         grey = answer.window(probe, form)[0] * NORM["deviation"] + NORM["mean"]
         if form.trimmed:
             grey = np.pad(grey[HALO:-HALO, HALO:-HALO], HALO, "edge")
         arrays[f"answer/{answer_key(form)}"] = cell_peaks(logits_of(grey))
-    screens = dict.fromkeys(recipe.graphs, asdict(rules) | {"tolerance": 0.01})
+    dense = draft.manifest.graphs
+    windows = [replace(g, file=windows_file(g), role="windows", tolerance=0.01) for g in dense]
+    scout = replace(dense[0], file=SCOUT, role="scout")
+    screen = Screen(StoredFile(SCREEN_ANSWERS, ""), {graph.file: rules for graph in dense})
+    draft = draft.changed(graphs=[*dense, *windows * bool(shapes), scout], screen=screen)
     folder.mkdir(exist_ok=True)
-    return write_recipe(folder, replace(recipe, screens=screens, arrays=arrays), blueprint).folder
+    return replace(draft, arrays=arrays).write(folder).folder
 
 
 def scene(height=150, width=210, ships=12, seed=0):

@@ -1,17 +1,15 @@
 """Model in, engine folder out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from shipdet_engine.bundled import WEIGHTS, bundled_parts
+from shipdet_engine.bundled import WEIGHTS, bundled_draft
 from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.folder import FASTEST_FIRST, MANIFEST, Engine
-from shipdet_engine.engine.loader import NetworkLoader, choose_graph, lanes_for
+from shipdet_engine.engine.loader import GraphLoader, choose_graph, lanes_for
 from shipdet_engine.engine.screen.loading import load_screener
 from shipdet_engine.errors import (
     BackendError,
@@ -21,13 +19,14 @@ from shipdet_engine.errors import (
     OutputError,
     SettingsError,
 )
-from shipdet_engine.models.onnx_options import OnnxOptions
-from shipdet_engine.settings import Settings
+from shipdet_engine.export.onnx_options import OnnxOptions
+from shipdet_engine.format.folder import MANIFEST, Engine
+from shipdet_engine.format.manifest import FASTEST_FIRST
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import scratch_beside
 
 if TYPE_CHECKING:  # `infer` imports this module, and needs no onnx
-    from shipdet_engine.export.blueprint import Blueprint
-    from shipdet_engine.recipe import Recipe
+    from shipdet_engine.export.draft import EngineDraft
 
 WHOLE_SCENE_TILES = 100
 
@@ -48,8 +47,6 @@ def build(
     **onnx_options: Any,
 ) -> Engine:
     """Export, check and write an engine. With no model it is the bundled one."""
-    from shipdet_engine.recipe import write_engine
-
     if precision not in FASTEST_FIRST:
         raise SettingsError(f"precision {precision}: must be one of {', '.join(FASTEST_FIRST)}")
     fitted = "precision int8" if precision == "int8" else "--screen" if screen else None
@@ -64,13 +61,12 @@ def build(
         output.parent.mkdir(parents=True, exist_ok=True)
         with scratch_beside(output / MANIFEST if output.is_dir() else output) as scratch:
             checked_on = [] if fitted else held_out or scenes
-            recipe, blueprint = _examined(
-                model, OnnxOptions(**onnx_options), precision, checked_on, settings
-            )
+            draft = _verified(model, OnnxOptions(**onnx_options), precision, checked_on, settings)
             if fitted:
-                calibrating = _from_build_extra("calibration", scenes[0]).Calibration
+                with _needing_build_extra(scenes[0]):
+                    from shipdet_engine.calib.calibration import Calibration
                 try:
-                    calibration = calibrating(recipe, blueprint, scenes, held_out, settings, say)
+                    calibration = Calibration(draft, scenes, held_out, settings, say)
                     if precision == "int8":
                         calibration.add_int8()
                     if screen:
@@ -78,51 +74,50 @@ def build(
                 except CalibrationError as error:
                     names = str(scenes[0]) + f" and {len(scenes) - 1} more" * (len(scenes) > 1)
                     raise CalibrationError(f"{names}: {error}") from None
-                recipe = calibration.recipe
-            recipe = replace(recipe, pixel_size_m=pixel_size or recipe.pixel_size_m)
+                draft = calibration.draft
+            draft = draft.changed(pixel_size_m=pixel_size or draft.manifest.pixel_size_m)
             (staged := scratch / "engine").mkdir()
-            _compile_here(write_engine(staged, recipe, blueprint), model or WEIGHTS)
+            _compile_here(draft.write(staged), model or WEIGHTS)
             _move_into_place(staged, output, replaced)
     except OSError as error:
         raise OutputError(f"{output}: cannot write the engine: {error.strerror}") from None
     return Engine(output)
 
 
-def _examined(
+def _verified(
     model: str | Path | None,
     options: OnnxOptions,
     precision: str,
     scenes: list[Path],
     settings: Settings,
-) -> tuple["Recipe", "Blueprint"]:
-    pixel_size = None
+) -> "EngineDraft":
+    pixel_size, path = None, Path(model or WEIGHTS)
     if model is None:
-        recipe, blueprint = bundled_parts()
+        draft = bundled_draft()
         if not scenes and settings.threshold is None and options == OnnxOptions():
             # It was checked against the reference when it was made, and the answer ships with it.
-            return recipe.only("fp32", *["fp16"] * (precision != "fp32")), blueprint
-        settings = replace(settings, threshold=settings.threshold or recipe.threshold)
-        pixel_size = recipe.pixel_size_m
-    path = Path(model or WEIGHTS)
-    examine = _from_build_extra("examination", path).examine
-    recipe, blueprint = examine(path, options, precision, scenes, settings)
-    return replace(recipe, pixel_size_m=pixel_size), blueprint
+            return draft.only("fp32", *["fp16"] * (precision != "fp32"))
+        settings = replace(settings, threshold=settings.threshold or draft.manifest.threshold)
+        pixel_size = draft.manifest.pixel_size_m
+    with _needing_build_extra(path):
+        from shipdet_engine.calib.verification import verify
+    return verify(path, options, precision, scenes, settings).changed(pixel_size_m=pixel_size)
 
 
-def _from_build_extra(module: str, subject: Path) -> ModuleType:
+@contextmanager
+def _needing_build_extra(path: Path) -> Iterator[None]:
     try:
-        return import_module(f"shipdet_engine.{module}")
+        yield
     except ImportError as error:
-        raise ModelError(
-            f'{subject}: needs the build extra, pip install ".[build]" ({error})'
-        ) from None
+        cause = f'needs the build extra, pip install ".[build]" ({error})'
+        raise ModelError(f"{path}: {cause}") from None
 
 
 def _compile_here(engine: Engine, model: str | Path) -> None:
     """Prove the graph on this machine's own backend, and leave its plan in the cache."""
     backend = open_backend(among=engine.backends)
     graph, lanes = choose_graph(engine, backend, None), lanes_for(backend.device, WHOLE_SCENE_TILES)
-    loader = NetworkLoader(engine, backend, graph)
+    loader = GraphLoader(engine, backend, graph)
     try:
         loader.check(loader.load(lanes))
         if engine.manifest.screen:

@@ -17,7 +17,7 @@ from shipdet_engine.bench import meters, ours
 from shipdet_engine.cli.main import main
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.kernels.device import Host
-from shipdet_engine.settings import Settings
+from shipdet_engine.scene.settings import Settings
 
 
 def test_the_demo_finds_its_ships(tmp_path, capsys):

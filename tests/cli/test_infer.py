@@ -14,7 +14,7 @@ import toy
 from rasters import GRIDS, infer, table, write
 
 from shipdet_engine.cli.main import main
-from shipdet_engine.geo.georeference import Georeference
+from shipdet_engine.scene.georeference import Georeference
 
 PIXELS = toy.scene(ships=25)
 

@@ -171,6 +171,7 @@ def test_arrays_need_no_other_runtime_and_no_gdal(toy_engine, backend):
         f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
         "import numpy, shipdet_engine\n"
         f"detector = shipdet_engine.Detector({str(toy_engine)!r})\n"
-        "print(detector.backend.name, len(detector.detect(numpy.eye(80, dtype='u1') * 200)))"
+        "found = detector.detect(numpy.eye(80, dtype='u1') * 200)\n"
+        "print(found.record['backend'], len(found))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == f"{backend} 1\n"

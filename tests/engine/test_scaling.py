@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shipdet_engine.bench.generate import generate_scene
+from shipdet_engine.data.generate import generate_scene
 from shipdet_engine.engine.scaling import SEA_GREY, choose_scaling, grey_levels
 from shipdet_engine.engine.source import ArraySource
 from shipdet_engine.kernels.device import Host

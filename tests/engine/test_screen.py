@@ -1,16 +1,15 @@
 """A screen whose scout and network are both known, so that every result is too."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 import toy
 
 from shipdet_engine import Detector, ShipdetError
-from shipdet_engine.engine.folder import Rules
 from shipdet_engine.engine.screen.cover import UNOWNED, Planner
 from shipdet_engine.export.scout import export_scout
+from shipdet_engine.format.screen import ScreenTuning
 
 pytest.importorskip("openvino")
 EVERYTHING_RUNS_WHOLE = ()
@@ -45,14 +44,13 @@ def assert_finds_all(detector, pixels):
     return found.record["screen"]
 
 
-@pytest.mark.parametrize("with_rims", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_a_cover_holds_every_marked_cell_inside_its_halo(seed, with_rims):
+def test_a_cover_holds_every_marked_cell_inside_its_halo(seed):
     rng = np.random.default_rng(seed)
-    halo, cells = int(rng.integers(with_rims, 4)), int(rng.integers(16, 40))
+    halo, cells = int(rng.integers(1, 4)), int(rng.integers(16, 40))
     shapes = 16 * (2 * halo + rng.integers(1, 10, (rng.integers(1, 5), 2)))
     rim = [32 * halo, 16 * (2 * halo + int(rng.integers(1, 6)))]
-    rules = Rules(0, 16 * halo, shapes.tolist(), rims=[rim, rim[::-1]] * with_rims)
+    rules = ScreenTuning(0, 16 * halo, shapes.tolist(), rims=[rim, rim[::-1]])
     planner, marked = Planner(16 * cells, rules), rng.random((cells, cells)) < rng.random() ** 3
     marked[rng.integers(cells), cells - 1] = marked[0, 0] = True
     windows, owners = planner.cover(marked), np.full(marked.shape, UNOWNED)
@@ -68,7 +66,7 @@ def test_a_cover_holds_every_marked_cell_inside_its_halo(seed, with_rims):
 
 
 def test_a_cover_takes_small_windows_for_lone_cells_and_one_for_a_crowd():
-    planner = Planner(1024, Rules(0, 32, [[96, 96], [256, 256]]))
+    planner = Planner(1024, ScreenTuning(0, 32, [[96, 96], [256, 256]], rims=[[64, 96], [96, 64]]))
     marked = np.zeros((64, 64), bool)
     marked[5, 5] = marked[50, 9] = True
     marked[20:32:3, 40:52:3] = True
@@ -198,8 +196,3 @@ def test_a_scout_that_answers_wrongly_is_not_used(tmp_path, empty_cache, monkeyp
 def test_fast_is_only_for_the_bundled_model(engine):
     with pytest.raises(ShipdetError, match="build this one with --screen"):
         Detector(engine, fast=True)
-
-
-def test_a_stored_engine_of_format_1_opens_whole():
-    detector = Detector(Path(__file__).with_name("stored") / "1", "openvino")
-    assert assert_finds_all(detector, toy.scene(300, 400, 7))["windows"]

@@ -7,9 +7,10 @@ import pytest
 import toy
 
 from shipdet_engine import Detector
-from shipdet_engine.bench.generate import generate_scene
-from shipdet_engine.calib.agreement import Agreement
-from shipdet_engine.settings import Settings
+from shipdet_engine.data.generate import generate_scene
+from shipdet_engine.detector import find_with_arrays, load_engine
+from shipdet_engine.metrics.agreement import Agreement
+from shipdet_engine.scene.settings import Settings
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_gpu")]
 BACKENDS = [name for name in ("tensorrt", "torch") if importlib.util.find_spec(name)]
@@ -19,7 +20,7 @@ BACKENDS = [name for name in ("tensorrt", "torch") if importlib.util.find_spec(n
 @pytest.mark.parametrize(("precision", "batch"), [("fp32", 1), ("fp16", 3)])
 def test_whole_scenes_give_scipys_ships_every_time(toy_engine, backend, precision, batch):
     detector = Detector(toy_engine, backend, precision, batch)
-    assert detector.backend.device.is_gpu
+    assert detector._loaded.backend.device.is_gpu
     for seed in range(10):
         pixels = toy.scene(700, 900, 2000, seed)
         found = detector.detect(pixels, mask=seed % 2 == 0)
@@ -47,8 +48,8 @@ def test_the_bundled_model_in_fp16_passes_the_gate(backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_fast_engine_passes_the_gate(backend):
     pixels, _ = generate_scene(3000, 4000, 200, seed=5)
-    fast = Detector(None, backend, batch=2, fast=True)
-    found = fast.search(pixels, Settings(), mask=False, logits=True, every_logit=False)
+    fast = load_engine(fast=True, backend=backend, batch=2)
+    found = find_with_arrays(fast, pixels, Settings())
     full = Detector(None, backend, "fp32", batch=1).detect(pixels, logits=True).logits
     assert found.record["screen"]["dense_because"] is None
     assert Agreement.between(found.logits, full, 0).verdict == "passed"

@@ -10,10 +10,10 @@ import pytest
 
 from shipdet_engine import ShipdetError
 from shipdet_engine.bundled import bundled_engine
-from shipdet_engine.engine.network import with_batch
+from shipdet_engine.engine.loaded_graph import with_batch
 from shipdet_engine.export.mpanet import export_mpanet
 from shipdet_engine.export.quantise import TENSORRT, quantisable, quantise
-from shipdet_engine.export.tensorrt_rules import qdq_faults
+from shipdet_engine.format.tensorrt_rules import qdq_faults
 
 MODULE = "shipdet_engine.engine.backends.tensorrt_plan"
 

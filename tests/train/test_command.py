@@ -7,11 +7,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from shipdet_engine import build, training
+from shipdet_engine import build
 from shipdet_engine.cli.main import main
 from shipdet_engine.models.checkpoint import load_network
 from shipdet_engine.models.mtunet import Attention, Layout, MTUNet
-from shipdet_engine.train.plan import Plan
+from shipdet_engine.train import training
+from shipdet_engine.train.options import TrainOptions
 
 TINY_MPANET = "--architecture", "mpanet", "--layout", "tile=32", "branches=1", "--batch", 8
 
@@ -43,13 +44,13 @@ def test_it_learns_keeps_its_best_and_builds_into_an_engine_that_scores_the_same
 def test_a_killed_run_resumes_to_the_very_same_weights(make_set, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "SAVE_EVERY_SECONDS", 0)
     layout = ["widths=4,4,4,4,4", "depths=1,1,1,1"]
-    plan = Plan([make_set()], layout=layout, crop=32, batch=4, steps=8, checks=1, seed=3)
+    options = TrainOptions([make_set()], layout=layout, crop=32, batch=4, steps=8, checks=1, seed=3)
     monkeypatch.setattr(
         "shipdet_engine.train.recipes.RARE", 2
     )  # so that it has false alarms to mine
-    list(training.Training(plan, tmp_path / "whole", print))
-    list(itertools.islice(training.Training(plan, tmp_path / "killed", print), 5))
-    resumed = training.Training(plan, tmp_path / "killed", print)
+    list(training.Training(options, tmp_path / "whole", print))
+    list(itertools.islice(training.Training(options, tmp_path / "killed", print), 5))
+    resumed = training.Training(options, tmp_path / "killed", print)
     assert resumed.trainer.state()["mistakes"]
     assert [step.number for step in resumed] == [6, 7, 8]
     whole, killed = ((tmp_path / n / "best.safetensors").read_bytes() for n in ("whole", "killed"))
@@ -58,7 +59,7 @@ def test_a_killed_run_resumes_to_the_very_same_weights(make_set, tmp_path, monke
 
 @pytest.mark.parametrize("loss", ["focal-iou", "focal"])
 def test_the_papers_recipe_lowers_its_loss(make_set, tmp_path, loss):
-    plan = Plan(
+    options = TrainOptions(
         [make_set()],
         architecture="mpanet",
         layout=["tile=32", "branches=1"],
@@ -68,7 +69,7 @@ def test_the_papers_recipe_lowers_its_loss(make_set, tmp_path, loss):
         checks=1,
         rate=0.01,
     )
-    run = training.Training(plan, tmp_path / "run", print)
+    run = training.Training(options, tmp_path / "run", print)
     losses = [step.loss for step in run]
     assert sum(losses[-8:]) < 0.8 * sum(losses[:8])
     assert run.best["shift"] == 0

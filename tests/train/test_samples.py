@@ -10,12 +10,12 @@ from rasters import write
 from scipy import ndimage
 
 from shipdet_engine import ShipdetError
-from shipdet_engine.labelled import Pair
-from shipdet_engine.settings import Settings
+from shipdet_engine.data.labelled import Pair
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.train import augment, crops, pieces
 from shipdet_engine.train.losses import LOSSES, window_disagreement
+from shipdet_engine.train.options import LOSS_NAMES, RECIPE_NAMES
 from shipdet_engine.train.pieces import split_data
-from shipdet_engine.train.plan import LOSS_NAMES, RECIPE_NAMES
 from shipdet_engine.train.recipes import RECIPES
 from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull, TrainingScene
 from shipdet_engine.train.tiles import TileSampler

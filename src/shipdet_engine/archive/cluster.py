@@ -8,17 +8,18 @@ from threading import Lock
 from typing import Any
 
 from shipdet_engine.archive.local import with_shared_stems
-from shipdet_engine.archive.task import Outcome, Request, Task
-from shipdet_engine.detector import Detector
-from shipdet_engine.engine.folder import Engine
+from shipdet_engine.archive.scene_run import Outcome, Request, SceneRun
+from shipdet_engine.detector import load_engine
+from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.errors import ShipdetError
+from shipdet_engine.format.folder import Engine
 
 CONNECT_SECONDS = 10
 _loading = Lock()
 
 
 def run_on_cluster(
-    address: str, detector_options: dict[str, Any], request: Request, scenes: list[Path]
+    address: str, engine_options: dict[str, Any], request: Request, scenes: list[Path]
 ) -> Iterator[Outcome]:
     """Outcomes come as scenes finish. Dask gives a dead worker's scenes to the others."""
     try:
@@ -27,7 +28,7 @@ def run_on_cluster(
         raise ShipdetError("--scheduler needs Dask: install the dask extra") from None
 
     # Workers have their own working folders.
-    settings, options, fingerprint = request.settings, dict(detector_options), None
+    settings, options, fingerprint = request.settings, dict(engine_options), None
     if settings.exclude:
         settings = replace(settings, exclude=Path(settings.exclude).absolute())
     if options["engine"]:
@@ -56,12 +57,12 @@ def run_on_cluster(
 
 
 @lru_cache(maxsize=1)
-def _warm_detector(fingerprint: str | None, options: tuple[tuple[str, Any], ...]) -> Detector:
+def _warm_engine(fingerprint: str | None, options: tuple[tuple[str, Any], ...]) -> LoadedEngine:
     """One for each worker process, until the engine is rebuilt and so changes its fingerprint."""
-    return Detector(**dict(options))
+    return load_engine(**dict(options))
 
 
 def _work(engine: tuple[Any, ...], request: Request, scene: Path, stem_is_shared: bool) -> Outcome:
     with _loading:
-        detector = _warm_detector(*engine)
-    return Task(detector, request, scene, stem_is_shared).run()
+        loaded = _warm_engine(*engine)
+    return SceneRun(loaded, request, scene, stem_is_shared).run()

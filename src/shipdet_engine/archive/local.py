@@ -1,13 +1,12 @@
-"""Runs scenes one after another on this machine, reading the next while one runs."""
+"""Runs scenes one after another on this machine."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from shipdet_engine.archive.task import Outcome, Request, Task
-from shipdet_engine.detector import Detector
+from shipdet_engine.archive.scene_run import Outcome, Request, SceneRun
+from shipdet_engine.engine.loaded_engine import LoadedEngine
 
 
 def with_shared_stems(scenes: list[Path]) -> list[tuple[Path, bool]]:
@@ -17,21 +16,11 @@ def with_shared_stems(scenes: list[Path]) -> list[tuple[Path, bool]]:
 
 
 def run_locally(
-    detector: Detector,
+    loaded: LoadedEngine,
     request: Request,
     scenes: list[Path],
     on_progress: Callable[[Path, int, int], None] | None = None,
 ) -> Iterator[Outcome]:
-    with ThreadPoolExecutor(1, "shipdet-open") as opener:
-        tasks = (
-            opener.submit(Task, detector, request, *each) for each in with_shared_stems(scenes)
-        )
-        upcoming = next(tasks, None)
-        try:
-            for scene in scenes:
-                assert upcoming
-                task, upcoming = upcoming.result(), next(tasks, None)
-                yield task.run(partial(on_progress, scene) if on_progress else None)
-        finally:
-            if upcoming and not upcoming.exception():
-                upcoming.result().close()
+    for scene, stem_is_shared in with_shared_stems(scenes):
+        progress = partial(on_progress, scene) if on_progress else None
+        yield SceneRun(loaded, request, scene, stem_is_shared).run(progress)

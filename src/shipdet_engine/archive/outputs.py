@@ -11,23 +11,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from shipdet_engine.errors import OutputError
+from shipdet_engine.results.record import RunRecord
 from shipdet_engine.storage import flush_to_disk, scratch_beside, sha256
 
 RECORD = "run.json"
 KINDS = ("csv", "geojson", "mask.tif", "logits.tif", "html", "chips", RECORD)
 LONGEST_STEM = 200  # bytes, which leaves room for our suffixes in a file name
-
-
-def check_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        cause = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
-        raise OutputError(f"{folder}: cannot be the output folder: {cause}") from None
 
 
 class Outputs:
@@ -46,7 +37,7 @@ class Outputs:
     def path(self, kind: str, stem: str | None = None) -> Path:
         return self._folder / f"{stem or self.stem}.{kind}"
 
-    def earlier_record(self) -> dict[str, Any] | None:
+    def earlier_record(self) -> RunRecord | None:
         """This scene's record from an earlier run, with only those outputs that are still there."""
         record = self._record(self.stem)
         if record is None or record["scene"]["path"] != self._scene:
@@ -54,7 +45,7 @@ class Outputs:
         outputs = {
             kind: name for kind, name in record["outputs"].items() if self.path(kind).exists()
         }
-        return record | {"outputs": outputs}
+        return {**record, "outputs": outputs}
 
     @contextmanager
     def staging(self, kinds: list[str]) -> Iterator[Path]:
@@ -71,7 +62,7 @@ class Outputs:
             if not keep:
                 shutil.rmtree(claim, ignore_errors=True)
 
-    def publish(self, staged: Path, record: dict[str, Any], stale: list[str]) -> None:
+    def publish(self, staged: Path, record: RunRecord, stale: list[str]) -> None:
         (staged / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
         fresh = [kind for kind in KINDS if (staged / kind).exists()]
         for kind in fresh:
@@ -110,7 +101,7 @@ class Outputs:
             return json.loads((self._claim_folder(stem) / "scene").read_text())
         return None
 
-    def _record(self, stem: str) -> dict[str, Any] | None:
+    def _record(self, stem: str) -> RunRecord | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(self.path(RECORD, stem).read_bytes())
             if record["scene"]["path"] and set(record["outputs"]) <= set(KINDS):

@@ -10,18 +10,19 @@ import numpy as np
 
 from shipdet_engine.bench.floors import machine_rates, stage_floors
 from shipdet_engine.bench.meters import energy, gpu_memory_mb, peak_memory_mb
-from shipdet_engine.detector import Detector
+from shipdet_engine.detector import Extras, find_ships, load_engine
+from shipdet_engine.engine.assembly import LogitSink, SinkOpener
 from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.grid import Grid
+from shipdet_engine.engine.loaded_engine import LoadedEngine
+from shipdet_engine.engine.loaded_graph import LoadedGraph, with_batch
 from shipdet_engine.engine.loader import precisions_for
-from shipdet_engine.engine.logit_rows import LogitSink, SinkOpener
-from shipdet_engine.engine.network import Network, with_batch
-from shipdet_engine.engine.stopwatch import best_seconds
-from shipdet_engine.job import Job
+from shipdet_engine.engine.stopwatch import Stopwatch, best_seconds
+from shipdet_engine.format.folder import Engine
 from shipdet_engine.kernels.tiles import Scaling, Strip, gather_tile
-from shipdet_engine.scene import open_scene
-from shipdet_engine.settings import Settings
+from shipdet_engine.results.record import RunRecord
+from shipdet_engine.scene.scene import open_scene
+from shipdet_engine.scene.settings import Settings
 
 REPEAT_FOR_SECONDS = 5
 IN_LANES = ("gather", "scout", "plan", "windows", "network", "stitch")
@@ -32,8 +33,12 @@ def precisions(engine: Engine, backend: str | None) -> list[str]:
 
 
 def fill_cache(options: dict[str, Any], settings: Settings, tiles: int) -> None:
-    detector = Detector(**options)
-    detector.pipeline(tiles, detector.screens(settings))
+    _warmed(load_engine(**options), settings, tiles)
+
+
+def _warmed(loaded: LoadedEngine, settings: Settings, tiles: int) -> LoadedGraph:
+    with loaded.pipeline(tiles, settings.threshold, False, Stopwatch()) as pipeline:
+        return pipeline.network
 
 
 def measure(
@@ -46,19 +51,16 @@ def measure(
     spawned_at: float,
 ) -> dict[str, Any]:
     """The first run also saves its logits. It is the timed one only if no more fit in the time."""
-    detector = Detector(**options)
-    network = detector.pipeline(len(grid), detector.screens(settings)).network
+    loaded = load_engine(**options)
+    network = _warmed(loaded, settings, len(grid))
     start_up = time.time() - spawned_at
     scene = np.load(path) if in_memory else path
 
-    def run(sink: SinkOpener | None = None) -> tuple[float, Job, dict[str, Any]]:
-        start = time.perf_counter()
-        with (
-            closing(open_scene(scene, settings.band)) as opened,
-            closing(detector.prepare(opened, settings)) as job,
-        ):
-            record = detector.run(job, sink).record
-        return time.perf_counter() - start, job, record
+    def run(sink: SinkOpener | None = None) -> tuple[float, Stopwatch, RunRecord]:
+        watch = Stopwatch()
+        with closing(open_scene(scene, settings.band)) as opened:
+            record = find_ships(loaded, opened, settings, Extras(sink, watch=watch)).record
+        return watch.elapsed(), watch, record
 
     @contextmanager
     def saving() -> Iterator[LogitSink]:
@@ -67,45 +69,45 @@ def measure(
 
     with energy(network.device) as joules:
         runs = [run(saving)]
-    screen = runs[0][2]["screen"] if detector.screens(settings) else None
+    screen = runs[0][2]["screen"]
     screen = screen if screen and screen["audit"] else None
     memory = {"peak_memory_mb": peak_memory_mb(), "gpu_memory_mb": gpu_memory_mb(network.device)}
     # Saving every logit would be a large part of a screened run.
     if repeats := min(20, int(REPEAT_FOR_SECONDS / runs[0][0])) or bool(screen):
         with energy(network.device) as joules:
             runs = [run() for _ in range(repeats)]
-    seconds, job, record = sorted(runs, key=lambda each: each[0])[len(runs) // 2]
+    seconds, watch, record = sorted(runs, key=lambda each: each[0])[len(runs) // 2]
 
-    tiles, (height, width) = record["counts"]["tiles_computed"], job.scene.source.shape
+    tiles = record["counts"]["tiles_computed"]
     with closing(open_scene(scene, settings.band)) as opened:
-        depth = opened.source.read(0, 1).pixels.itemsize
+        depth, (height, width) = opened.source.read(0, 1).pixels.itemsize, opened.source.shape
     # No library here multiplies INT8, so its floors are those of the graph that it was made from.
-    floating = detector.graph.precision.replace("int8", "fp16" if network.device.is_gpu else "fp32")
+    floating = loaded.graph.precision.replace("int8", "fp16" if network.device.is_gpu else "fp32")
     model = with_batch(
-        detector.engine.read(detector.engine.dense_graph(detector.backend.name, floating)), 1
+        loaded.engine.read(loaded.engine.dense_graph(loaded.backend.name, floating)), 1
     )
     rates = machine_rates(network.device, floating)
     # Each lane has only its share of the processor, so the lanes' times are averaged.
     stages = {
         name: total / (len(network.lanes) if name in IN_LANES else 1)
-        for name, total in job.watch.totals().items()
+        for name, total in watch.totals().items()
     }
     return {
-        "name": f"shipdet-engine, {detector.backend.name} {detector.graph.precision}"
+        "name": f"shipdet-engine, {loaded.backend.name} {loaded.graph.precision}"
         + " screened" * bool(screen),
         "screen": screen,
-        "runtime": detector.backend.identity,
+        "runtime": loaded.backend.identity,
         "setting": f"batch {network.batch}, {len(network.lanes)} at once",
         "on_gpu": network.device.is_gpu,
         "seconds": seconds,
         "runs": len(runs),
         "tiles_run": tiles,
-        "latencies": [lap for each in runs for lap in each[1].watch.laps["network"] if not screen],
+        "latencies": [lap for each in runs for lap in each[1].laps["network"] if not screen],
         "start_up_seconds": start_up,
         "joules": joules[0] / len(runs) if joules else None,
         "ships": record["counts"]["ships"],
         "scaling": record["scaling"],
-        "precision": detector.graph.precision,
+        "precision": loaded.graph.precision,
         "gather_alone_seconds": _gathering_alone(network, depth, tiles),
         "stages": stages,
         "rates": {"precision": floating, **rates},
@@ -116,7 +118,7 @@ def measure(
     }
 
 
-def _gathering_alone(network: Network, depth: int, tiles: int) -> float:
+def _gathering_alone(network: LoadedGraph, depth: int, tiles: int) -> float:
     """In a scene a kernel waits behind the other lane's network. This is its own time."""
     device, lane = network.device, network.lanes[0]
     with device.finishing(lane.stream):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shipdet_engine.engine.folder import Engine
 from shipdet_engine.engine.grid import Grid
+from shipdet_engine.format.folder import Engine
 from shipdet_engine.kernels.tiles import Scaling, Span
-from shipdet_engine.scene import open_scene
-from shipdet_engine.settings import Settings
+from shipdet_engine.scene.scene import open_scene
+from shipdet_engine.scene.settings import Settings
 
 Place = tuple[Span, Span]
 
@@ -47,7 +47,7 @@ def plain_tiles(
 def agreement_over(
     parts: Iterable[np.ndarray], references: Iterable[np.ndarray], threshold: float
 ) -> dict[str, Any]:
-    from shipdet_engine.calib.agreement import Agreement
+    from shipdet_engine.metrics.agreement import Agreement
 
     pairs = zip(parts, references, strict=True)
     return sum((Agreement.between(*pair, threshold) for pair in pairs), Agreement()).as_record()

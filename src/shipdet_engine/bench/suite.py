@@ -17,19 +17,19 @@ from typing import Any
 import numpy as np
 
 from shipdet_engine.bench import ours, peers
-from shipdet_engine.bench.generate import generate_scene
 from shipdet_engine.bench.labellers import time_labellers
 from shipdet_engine.bench.runners import CHECKPOINT, TILES
 from shipdet_engine.bench.sampling import agreement_over, plain_tiles, sample_places
 from shipdet_engine.bundled import WEIGHTS, open_engine
-from shipdet_engine.engine.folder import Engine
+from shipdet_engine.data.generate import generate_scene
 from shipdet_engine.engine.grid import Grid
-from shipdet_engine.engine.pipeline import logit_of
 from shipdet_engine.errors import BackendError, ModelError
+from shipdet_engine.format.folder import Engine
 from shipdet_engine.kernels.device import core_count
 from shipdet_engine.kernels.tiles import Scaling
-from shipdet_engine.scene import open_scene
-from shipdet_engine.settings import Settings
+from shipdet_engine.metrics.masks import logit_of
+from shipdet_engine.scene.scene import open_scene
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import sha256
 from shipdet_engine.version import __version__
 

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from shipdet_engine.calib.agreement import Agreement
 from shipdet_engine.calib.samples import Sample, compare, emulated
-from shipdet_engine.engine.answer import TOLERANCES
 from shipdet_engine.errors import ModelError
 from shipdet_engine.export.graph import part_of
 from shipdet_engine.export.quantise import Range
+from shipdet_engine.format.known_answer import TOLERANCES
+from shipdet_engine.metrics.agreement import Agreement
 
 EXACT = 1e-4
 # Margins, so that other scenes stay in FP16's range, and other GPUs within the answer's limit.
 LARGEST_IN_HALF = float(np.finfo(np.float16).max) / 8
 HALF_ERROR = TOLERANCES["fp16"] / 2.5
 
-Exporter = Callable[[Collection[str]], onnx.ModelProto]  # takes the parts to keep in FP32
+HalfExport = Callable[[Collection[str]], onnx.ModelProto]  # takes the parts to keep in FP32
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def check_fp32(
 
 
 def fit_fp16(
-    export: Exporter,
+    export: HalfExport,
     peaks: dict[str, float],
     delicate: tuple[str, ...],
     samples: list[Sample],

@@ -11,9 +11,9 @@ from scipy import ndimage
 
 from shipdet_engine.calib.samples import Sample
 from shipdet_engine.calib.tiles import USUAL_TILE
-from shipdet_engine.engine.screen.audit import CONFIDENT_MARGIN
 from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 from shipdet_engine.train.augment import log_uniform, random_view
 
 PIECES = (4, 7)  # along a side of 1024 pixels
@@ -105,7 +105,7 @@ def _relit(above: np.ndarray, level: float, rng: np.random.Generator) -> np.ndar
 
 def _lone(sample: Sample, threshold: float) -> Iterator[np.ndarray]:
     """Each confident detection in calm water, as its difference from that water."""
-    labels, _ = ndimage.label((sample.reference > threshold) & sample.counted, np.ones((3, 3)))
+    labels, _ = ndimage.label(sample.ships(threshold), np.ones((3, 3)))
     for label, tight in enumerate(ndimage.find_objects(labels), 1):
         corner = [max(0, (each.start + each.stop - PATCH) // 2) for each in tight]
         box = tuple(slice(start, start + PATCH) for start in corner)

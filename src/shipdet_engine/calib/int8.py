@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 import onnx
 
-from shipdet_engine.calib.agreement import Agreement
-from shipdet_engine.calib.samples import Sample, compare, network_of, runner
+from shipdet_engine.calib.samples import Sample, compare, load_graph, runner
 from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.engine.loaded_graph import seconds_per_tile
 from shipdet_engine.engine.loader import WORTHWHILE_GAIN
-from shipdet_engine.engine.network import seconds_per_tile
 from shipdet_engine.errors import CalibrationError
 from shipdet_engine.export.graph import part_of
 from shipdet_engine.export.quantise import Form, Range, quantisable, quantise, shifted
+from shipdet_engine.metrics.agreement import Agreement
 
 NEAR_THRESHOLD = 3  # logits; a change farther below it flips no pixel
 OFFSET_TILES = 3
@@ -123,7 +123,7 @@ class Int8Search:
 
         def seconds(float_parts: list[str]) -> float:
             assert self.backend
-            return seconds_per_tile(network_of(self.backend, self.graph(float_parts)))
+            return seconds_per_tile(load_graph(self.backend, self.graph(float_parts)))
 
         slower: list[str] = []
         best = seconds(slower)

@@ -8,15 +8,16 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from shipdet_engine.calib.agreement import Agreement
-from shipdet_engine.engine.answer import relative_error
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.engine.backends.torch import host_lane
 from shipdet_engine.engine.backends.torch_graph import TorchGraph
-from shipdet_engine.engine.network import Network, with_batch
+from shipdet_engine.engine.loaded_graph import LoadedGraph, with_batch
 from shipdet_engine.export.quantise import Range
+from shipdet_engine.format.known_answer import relative_error
 from shipdet_engine.kernels.device import Host
 from shipdet_engine.kernels.windows import WindowForm
+from shipdet_engine.metrics.agreement import Agreement
+from shipdet_engine.metrics.masks import ship_mask
 
 Run = Callable[[np.ndarray], np.ndarray]  # one normalised tile to its logits
 
@@ -26,6 +27,9 @@ class Sample:
     tile: np.ndarray  # normalised
     reference: np.ndarray
     counted: np.ndarray  # the pixels whose ships count: not nodata, a reflection or another tile's
+
+    def ships(self, threshold: float) -> np.ndarray:
+        return ship_mask(self.reference, threshold) & self.counted
 
     def agreement(self, logits: np.ndarray, threshold: float) -> Agreement:
         ours, theirs = (np.where(self.counted, each, -np.inf) for each in (logits, self.reference))
@@ -42,18 +46,18 @@ def compare(run: Run, samples: Iterable[Sample], threshold: float) -> tuple[floa
     return error, agreement
 
 
-def network_of(
+def load_graph(
     backend: Backend | None, model: onnx.ModelProto, window: WindowForm | None = None
-) -> Network:
+) -> LoadedGraph:
     """One lane of batch 1. With no backend, it is emulated."""
     fixed = with_batch(model.SerializeToString(), 1, window)
     if backend:
-        return Network(backend.device, backend.load(backend.compile(fixed, 1), 1))
-    return Network(Host(), [host_lane(fixed)])
+        return LoadedGraph(backend.device, backend.load(backend.compile(fixed, 1), 1))
+    return LoadedGraph(Host(), [host_lane(fixed)])
 
 
 def runner(backend: Backend | None, model: onnx.ModelProto) -> Run:
-    network = network_of(backend, model)
+    network = load_graph(backend, model)
     return lambda tile: network.outputs(tile)[0]
 
 

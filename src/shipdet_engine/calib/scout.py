@@ -10,11 +10,11 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shipdet_engine.calib.muon import Muon
 from shipdet_engine.calib.samples import Sample
-from shipdet_engine.engine.screen.audit import CONFIDENT_MARGIN
 from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 from shipdet_engine.models.scout import Scout
+from shipdet_engine.train.muon import Muon
 
 BATCH, CROP = 16, 128
 MUON_RATE, ADAM_RATE, DECAY, WARM_UP = 0.02, 6e-3, 0.05, 0.05
@@ -42,9 +42,7 @@ class Lessons:
         self._hits: list[Spot] = [
             (index, (rows.start + rows.stop) / 2, (cols.start + cols.stop) / 2)
             for index, sample in enumerate(samples)
-            for rows, cols in ndimage.find_objects(
-                ndimage.label((sample.reference > threshold) & sample.counted)[0]
-            )
+            for rows, cols in ndimage.find_objects(ndimage.label(sample.ships(threshold))[0])
         ]
 
     def draw(self) -> Lesson:

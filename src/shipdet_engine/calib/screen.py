@@ -8,15 +8,15 @@ import numpy as np
 import onnx
 from scipy import ndimage
 
-from shipdet_engine.calib.agreement import LEAST_KEPT, Agreement
-from shipdet_engine.calib.samples import Run, Sample, network_of
+from shipdet_engine.calib.samples import Run, Sample, load_graph
 from shipdet_engine.engine.backends.interface import Backend
-from shipdet_engine.engine.folder import Rules
-from shipdet_engine.engine.screen.audit import CONFIDENT_MARGIN
 from shipdet_engine.engine.screen.screener import Screener
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.errors import CalibrationError
+from shipdet_engine.format.screen import ScreenTuning
 from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.metrics.agreement import LEAST_KEPT, Agreement
+from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 
 SAFETY = 0.5  # logits of the scout, below the faintest confident ship that the gate would ask for
 # The faintest of a hundred ships says little of the next thousand, so a cell is never skipped
@@ -37,7 +37,7 @@ def choose_cutoff(scout: Run, samples: Sequence[Sample], threshold: float) -> fl
     scores, areas, peaks = [], [], []
     for sample in samples:
         cells = scout(sample.tile)
-        labels, _ = ndimage.label((sample.reference > threshold) & sample.counted, np.ones((3, 3)))
+        labels, _ = ndimage.label(sample.ships(threshold), np.ones((3, 3)))
         rows, cols = labels.nonzero()
         blob = labels[rows, cols]
         blobs, counts = np.unique(blob, return_counts=True)
@@ -66,10 +66,10 @@ class ScreenSearch:
 
     def fit(
         self, cutoff: float, held_out: Sequence[Sample], dense_iou: float
-    ) -> tuple[Rules, Agreement, float]:
+    ) -> tuple[ScreenTuning, Agreement, float]:
         """Also returns the share of the held-out tiles that it computed."""
-        scout, dense = (network_of(self.backend, each) for each in (self.scout, self.dense))
-        in_form = cache(partial(network_of, self.backend, self.windows)) if self.windows else None
+        scout, dense = (load_graph(self.backend, each) for each in (self.scout, self.dense))
+        in_form = cache(partial(load_graph, self.backend, self.windows)) if self.windows else None
         for rules in self._ladder(cutoff, scout.tile):
             windows = list(map(in_form, rules.windows)) if in_form else []
             agreement, share = self._judge(Screener(scout, dense, windows, rules), held_out)
@@ -78,8 +78,8 @@ class ScreenSearch:
                 return rules, agreement, share
         raise CalibrationError(f"the screen fails the gate even with whole tiles ({agreement})")
 
-    def _ladder(self, cutoff: float, tile: int) -> Iterator[Rules]:
-        whole = Rules(cutoff)
+    def _ladder(self, cutoff: float, tile: int) -> Iterator[ScreenTuning]:
+        whole = ScreenTuning(cutoff)
         for halo, doubt in LADDER if self.windows else ():
             shapes = [[side + 2 * halo for side in core] for core in CORES]
             if shapes := [shape for shape in shapes if max(shape) <= tile]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shipdet_engine.calib.agreement import FEWEST_TO_JUDGE
 from shipdet_engine.calib.samples import Run, Sample
 from shipdet_engine.calib.tiles import tiles_for
 from shipdet_engine.errors import CalibrationError
+from shipdet_engine.metrics.agreement import FEWEST_TO_JUDGE
 
 MOST_KEPT, MOST_CALIBRATED, MOST_HELD_OUT = 100, 8, 12
 SHIPLESS_HELD_OUT = 2  # so that the gate sees what is invented where there is nothing

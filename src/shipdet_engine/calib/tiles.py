@@ -11,7 +11,7 @@ from shipdet_engine.engine.source import Source
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.kernels.device import Host
-from shipdet_engine.kernels.tiles import Normalisation, gather_tile
+from shipdet_engine.kernels.tiles import Normalisation
 
 USUAL_TILE, MOST_TIMES = 1024, 16
 
@@ -29,11 +29,11 @@ def grey_tiles(
     scaling = choose_scaling(source, host, value_range)
     places = [(rows, cols) for rows in grid.rows for cols in grid.cols]
     chosen = {places[i] for i in ((np.arange(most) + 0.5) * len(places) / most).astype(int)}
-    reader = TileReader(source, grid, host, None, Stopwatch(), lambda *place: place in chosen)
+    reader = TileReader(
+        source, scaling, grid, host, None, Stopwatch(), lambda *place: place in chosen
+    )
     with closing(reader):
         for tile in reader:
-            grey, owned = np.empty((side, side), np.float32), np.zeros((side, side), bool)
-            gather_tile(host, tile.strip, tile.cols.start, scaling, Normalisation(), grey)
-            rows, valid = tile.rows.owned_in_tile, tile.strip.valid
-            owned[rows, tile.cols.owned_in_tile] = valid is None or valid[rows, tile.cols.owned]
-            yield grey, owned
+            grey = np.empty((side, side), np.float32)
+            tile.gather(host, Normalisation(), grey)
+            yield grey, tile.counted(host, side)

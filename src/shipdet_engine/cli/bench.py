@@ -14,7 +14,7 @@ from shipdet_engine.cli.options import (
     table,
 )
 from shipdet_engine.errors import SettingsError
-from shipdet_engine.settings import Settings
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import write_atomically
 
 LARGEST_SIZE = 40_000

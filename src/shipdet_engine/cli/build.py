@@ -8,8 +8,9 @@ from tqdm import tqdm
 
 from shipdet_engine.builder import build
 from shipdet_engine.cli.options import add_pixel_options, printable
-from shipdet_engine.engine.folder import FASTEST_FIRST, Rules
-from shipdet_engine.models.onnx_options import ENDINGS, OnnxOptions
+from shipdet_engine.export.onnx_options import ENDINGS, OnnxOptions
+from shipdet_engine.format.manifest import FASTEST_FIRST
+from shipdet_engine.format.screen import ScreenTuning
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
         chosen["say"] = lambda step: status.set_description_str(printable(step))
         engine = build(options.model, options.output, **chosen)
     screen = engine.manifest.screen
-    for graph in (graph for graph in engine.manifest.graphs if graph.role == "dense"):
+    for graph in engine.manifest.dense_graphs:
         assert graph.gate
         print(f"{graph.precision} for {', '.join(graph.backends)}")
         print(f"  gate {graph.gate['summary']}; on {graph.gate['on']}")
@@ -70,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _screened(rules: Rules) -> str:
+def _screened(rules: ScreenTuning) -> str:
     assert rules.gate
     how = f"windows with a halo of {rules.halo}" if rules.shapes else "whole tiles"
     how += ", and dense where in doubt" * bool(rules.doubt)

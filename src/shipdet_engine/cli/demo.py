@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from shipdet_engine.demo import run_demo
+    from shipdet_engine.cli.demo_scene import run_demo
 
     demo = run_demo(options.output)
     assert demo.outcome.record

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from shipdet_engine.diagnosis import diagnose
+    from shipdet_engine.cli.diagnosis import diagnose
 
     failed = False
     for finding in diagnose(options.engine):

@@ -15,9 +15,9 @@ from shipdet_engine.cli.options import (
     engine_options,
     table,
 )
-from shipdet_engine.detector import Detector
+from shipdet_engine.detector import load_engine
 from shipdet_engine.errors import SceneError, ShipdetError
-from shipdet_engine.settings import Settings
+from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import write_atomically
 
 
@@ -41,8 +41,8 @@ def run(options: argparse.Namespace) -> int:
     try:
         from tqdm import tqdm
 
-        from shipdet_engine.evaluation import Evaluation
-        from shipdet_engine.labelled import find_pairs
+        from shipdet_engine.bench.evaluation import Evaluation
+        from shipdet_engine.data.labelled import find_pairs
 
         if options.roc:
             from shipdet_engine.bench.roc import roc_picture
@@ -53,13 +53,14 @@ def run(options: argparse.Namespace) -> int:
     pairs = find_pairs(options.data, options.split)
     for path in filter(None, (options.json, options.roc)):
         check_output_file(path)
-    detector, reference = Detector(**engine_options(options)), None
-    if options.gate and (detector.graph.precision != "fp32" or detector.screens(settings)):
+    loaded, reference = load_engine(**engine_options(options)), None
+    screened = not loaded.why_dense(settings.threshold)
+    if options.gate and (loaded.graph.precision != "fp32" or screened):
         exact: dict[str, Any] = {"precision": "fp32", "dense": True}
-        reference = Detector(**engine_options(options) | exact)
+        reference = load_engine(**engine_options(options) | exact)
 
     curves = bool(options.json or options.roc)
-    evaluation = Evaluation(detector, settings, reference, curves)
+    evaluation = Evaluation(loaded, settings, reference, curves)
     for pair in tqdm(pairs, unit="image", leave=False, disable=None):
         if cause := evaluation.add(pair):
             complain(cause)
@@ -67,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
     if not record["images"]:
         raise SceneError(f"{options.data[0]}: holds no image with a mask that fits it")
     print(as_text(record))
-    if curves and detector.screens(settings):
+    if curves and screened:
         print("The ROC curves ran dense: a screen holds only from its own threshold up.")
     if options.json:
         write_atomically(options.json, json.dumps(record, indent=2).encode() + b"\n")

@@ -7,15 +7,12 @@ from collections.abc import Generator
 from contextlib import closing, nullcontext
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from shipdet_engine.archive.cluster import run_on_cluster
-from shipdet_engine.archive.listing import list_scenes
 from shipdet_engine.archive.local import run_locally
-from shipdet_engine.archive.outputs import check_folder
-from shipdet_engine.archive.task import Outcome, Request
+from shipdet_engine.archive.scene_run import Outcome, Request
 from shipdet_engine.cli.options import (
     add_engine_options,
     add_pixel_options,
@@ -25,8 +22,11 @@ from shipdet_engine.cli.options import (
     printable,
     without_native_stderr,
 )
-from shipdet_engine.detector import Detector
-from shipdet_engine.settings import Settings
+from shipdet_engine.detector import load_engine
+from shipdet_engine.results.record import RunRecord
+from shipdet_engine.scene.listing import list_scenes
+from shipdet_engine.scene.settings import Settings
+from shipdet_engine.storage import check_folder
 
 EXTRAS = {
     "mask": ("mask.tif", "also write STEM.mask.tif"),
@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> int:
     for fault in faults:
         complain(str(fault))
     if settings.exclude:
-        from shipdet_engine.geo.area import read_shapes
+        from shipdet_engine.scene.area import read_shapes
 
         read_shapes(Path(settings.exclude))  # so that a bad file is reported once, and at once
     check_folder(request.folder)
@@ -113,7 +113,7 @@ def summary(outcome: Outcome, folder: Path) -> str:
     return printable(f"{outcome.scene}: {', '.join(facts)} -> {folder / record['outputs']['csv']}")
 
 
-def _how(record: dict[str, Any]) -> list[str]:
+def _how(record: RunRecord) -> list[str]:
     runtime, screen = f"{record['backend']} {record['precision']}", record["screen"]
     if screen and not screen["dense_because"]:
         share = f"{screen['share_computed']:.1%} computed"
@@ -146,7 +146,7 @@ def _outcomes(
         bars[0].update(passed - bars[0].n)
 
     outcomes = run_locally(
-        Detector(**engine), request, scenes, show if sys.stderr.isatty() else None
+        load_engine(**engine), request, scenes, show if sys.stderr.isatty() else None
     )
     for outcome in outcomes:
         if bars:

@@ -8,11 +8,11 @@ from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
-from shipdet_engine.archive.outputs import check_folder
 from shipdet_engine.engine.backends import NAMES
-from shipdet_engine.engine.folder import FASTEST_FIRST
 from shipdet_engine.engine.grid import OVERLAP
 from shipdet_engine.errors import OutputError
+from shipdet_engine.format.manifest import FASTEST_FIRST
+from shipdet_engine.storage import check_folder
 
 
 def complain(message: str) -> None:

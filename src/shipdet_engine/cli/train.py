@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from shipdet_engine.cli.options import add_band_options, add_labelled_data, complain, printable
 from shipdet_engine.errors import ShipdetError
-from shipdet_engine.train.plan import BUNDLED, LOSS_NAMES, RECIPE_NAMES, Plan
+from shipdet_engine.train.options import BUNDLED, LOSS_NAMES, RECIPE_NAMES, TrainOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,25 +33,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--layout", nargs="+", default=[], metavar="KEY=N", help="as in tile=128 or depths=1,1,1,1"
     )
     group = parser.add_argument_group("recipe")
-    group.add_argument("--recipe", choices=RECIPE_NAMES, default=Plan.recipe)
+    group.add_argument("--recipe", choices=RECIPE_NAMES, default=TrainOptions.recipe)
     group.add_argument("--loss", choices=LOSS_NAMES, help="default: the recipe's")
     group.add_argument("--steps", type=int, metavar="N", help="default: the recipe's")
     group.add_argument("--rate", type=float, metavar="R", help="the peak learning rate")
     group.add_argument("--batch", type=int, metavar="N", help="crops in a step")
     group.add_argument("--crop", type=int, metavar="PX", help="one side for every crop")
     group.add_argument(
-        "--checks", type=int, default=Plan.checks, metavar="N", help="validations (default: 10)"
+        "--checks",
+        type=int,
+        default=TrainOptions.checks,
+        metavar="N",
+        help="validations (default: 10)",
     )
-    group.add_argument("--seed", type=int, default=Plan.seed, metavar="N")
+    group.add_argument("--seed", type=int, default=TrainOptions.seed, metavar="N")
 
 
 def run(options: argparse.Namespace) -> int:
-    plan = Plan(**{field.name: getattr(options, field.name) for field in fields(Plan)})
+    plan = TrainOptions(
+        **{field.name: getattr(options, field.name) for field in fields(TrainOptions)}
+    )
     try:
         import torch
 
         from shipdet_engine.train.folder import BEST
-        from shipdet_engine.training import Training
+        from shipdet_engine.train.training import Training
     except ImportError as error:
         raise ShipdetError(f"train needs the build extra: {error}") from None
 

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from shipdet_engine.engine.answer import Answer, answer_key, error_against, unpacked
 from shipdet_engine.engine.backends.interface import (
     Backend,
     OutOfMemoryError,
     StalePlanError,
 )
-from shipdet_engine.engine.folder import FASTEST_FIRST, Engine, Graph
-from shipdet_engine.engine.network import Network, seconds_per_tile, with_batch
+from shipdet_engine.engine.loaded_graph import LoadedGraph, seconds_per_tile, with_batch
 from shipdet_engine.engine.plans import Plan, PlanSlot
 from shipdet_engine.errors import BackendError
+from shipdet_engine.format.folder import Engine
+from shipdet_engine.format.known_answer import KnownAnswer, answer_key, error_against, unpacked
+from shipdet_engine.format.manifest import FASTEST_FIRST, Graph
 from shipdet_engine.kernels.device import Device, core_count
 from shipdet_engine.kernels.windows import WindowForm
 
@@ -24,16 +25,8 @@ FEWEST_TILES_FOR_TWO_LANES = 12
 
 def precisions_for(engine: Engine, backend: Backend) -> list[str]:
     """Those worth running, fastest first. A CPU only emulates FP16."""
-    present = {
-        graph.precision
-        for graph in engine.manifest.graphs
-        if graph.role == "dense" and backend.name in graph.backends
-    }
-    return [
-        each
-        for each in FASTEST_FIRST
-        if each in present and (backend.device.is_gpu or each != "fp16")
-    ]
+    present = set(engine.graphs_for(backend.name)) - (set() if backend.device.is_gpu else {"fp16"})
+    return [each for each in FASTEST_FIRST if each in present]
 
 
 def choose_graph(engine: Engine, backend: Backend, precision: str | None) -> Graph:
@@ -47,7 +40,7 @@ def lanes_for(device: Device, tiles: int) -> int:
     return 2 if device.is_gpu or (core_count() > 1 and tiles >= FEWEST_TILES_FOR_TWO_LANES) else 1
 
 
-class NetworkLoader:
+class GraphLoader:
     """A graph for windows is loaded in the form of one `window`."""
 
     def __init__(
@@ -55,7 +48,7 @@ class NetworkLoader:
     ) -> None:
         self.engine, self.backend, self.graph, self._window = engine, backend, graph, window
 
-    def load(self, lanes: int, batch: int | None = None) -> Network:
+    def load(self, lanes: int, batch: int | None = None) -> LoadedGraph:
         """With no `batch`, a GPU's is chosen by measurement on first use, and a CPU's is 1."""
         if self.graph.largest_batch:
             batch = min(batch or self.graph.largest_batch, self.graph.largest_batch)
@@ -83,10 +76,10 @@ class NetworkLoader:
             slot.write(replace(plan, limited_at=free if limited else None))
         return network
 
-    def check(self, network: Network) -> float:
+    def check(self, network: LoadedGraph) -> float:
         """The error against the recorded answer; raises if it is too large."""
         manifest = self.engine.manifest
-        answer = Answer.from_bytes(self.engine.read(manifest.answer))
+        answer = KnownAnswer.from_bytes(self.engine.read(manifest.answer))
         tile, peaks = manifest.input.apply(answer.grey), answer.peaks
         if manifest.screen and self.graph.role != "dense":
             peaks = unpacked(self.engine.read(manifest.screen.answers))[answer_key(self._window)]
@@ -100,7 +93,7 @@ class NetworkLoader:
             )
         return error
 
-    def _first_that_fits(self, batch: int, lanes: int) -> tuple[Plan, Network]:
+    def _first_that_fits(self, batch: int, lanes: int) -> tuple[Plan, LoadedGraph]:
         while True:
             try:
                 plan = self._compile(batch, lanes)
@@ -136,9 +129,9 @@ class NetworkLoader:
         model = with_batch(self.engine.read(self.graph), batch, self._window)
         return Plan(self.backend.compile(model, lanes), batch, lanes)
 
-    def _start(self, plan: Plan, check: bool = True) -> Network:
+    def _start(self, plan: Plan, check: bool = True) -> LoadedGraph:
         lanes = self.backend.load(plan.data, plan.lanes)
-        network = Network(self.backend.device, lanes, self.engine.manifest.input)
+        network = LoadedGraph(self.backend.device, lanes, self.engine.manifest.input)
         if check:
             self.check(network)
         return network

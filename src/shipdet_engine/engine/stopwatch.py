@@ -10,7 +10,16 @@ from contextlib import contextmanager
 class Stopwatch:
     def __init__(self) -> None:
         self.laps: dict[str, list[float]] = defaultdict(list)
-        self._lock = threading.Lock()
+        self._lock, self._start = threading.Lock(), time.perf_counter()
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._start
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._start += time.perf_counter() - start
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -12,7 +12,7 @@ from shipdet_engine.engine.scaling import upload
 from shipdet_engine.engine.source import Source
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.kernels.device import Array, Device
-from shipdet_engine.kernels.tiles import Span, Strip
+from shipdet_engine.kernels.tiles import Normalisation, Scaling, Span, Strip, gather_tile
 
 TileFilter = Callable[[Span, Span], bool]
 
@@ -22,11 +22,21 @@ class Tile:
     strip: Strip
     rows: Span
     cols: Span
+    scaling: Scaling
 
-    def on_host(self, device: Device) -> "Tile":
-        """With its mask of valid pixels there. The pixels stay where they are."""
-        valid = None if self.strip.valid is None else device.download(self.strip.valid)
-        return Tile(Strip(self.strip.pixels, valid), self.rows, self.cols)
+    def gather(self, device: Device, norm: Normalisation, into: Array) -> None:
+        gather_tile(device, self.strip, self.cols.start, self.scaling, norm, into)
+
+    def counted(self, device: Device, side: int) -> np.ndarray:
+        """On the host, the pixels that it owns and that hold data."""
+        counted, rows, valid = (
+            np.zeros((side, side), bool),
+            self.rows.owned_in_tile,
+            self.strip.valid,
+        )
+        has_data = valid is None or device.download(valid[rows, self.cols.owned])
+        counted[rows, self.cols.owned_in_tile] = has_data
+        return counted
 
 
 class TileReader:
@@ -35,13 +45,14 @@ class TileReader:
     def __init__(
         self,
         source: Source,
+        scaling: Scaling,
         grid: Grid,
         device: Device,
         stream: Any,
         watch: Stopwatch,
         wanted: TileFilter | None = None,
     ) -> None:
-        self.source, self.grid, self.watch = source, grid, watch
+        self.source, self.scaling, self.grid, self.watch = source, scaling, grid, watch
         self._device, self._stream, self._wanted = device, stream, wanted
         self._last: tuple[int, Strip] | None = None
         self._thread = ThreadPoolExecutor(1, "shipdet-read")
@@ -65,7 +76,7 @@ class TileReader:
             if strip.valid is not None:
                 has_data = self._device.download(strip.valid[rows.owned_in_tile].any(axis=0))
                 columns = [cols for cols in columns if has_data[cols.owned].any()]
-        return [Tile(strip, rows, cols) for cols in columns]
+        return [Tile(strip, rows, cols, self.scaling) for cols in columns]
 
     def _read(self, top: int, bottom: int) -> Strip:
         """Rows shared with the last strip are kept, so that each is decoded and uploaded once."""

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from shipdet_engine.export import mpanet, mtunet
-from shipdet_engine.export.blueprint import Blueprint, Weights
+from shipdet_engine.export.exporter import Exporter, Weights
 
-BLUEPRINTS: dict[str, Callable[[Weights], Blueprint]] = {
-    "mtunet": mtunet.blueprint,
-    "mpanet": mpanet.blueprint,
+EXPORTERS: dict[str, Callable[[Weights], Exporter]] = {
+    "mtunet": mtunet.exporter,
+    "mpanet": mpanet.exporter,
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shipdet_engine.export.blueprint import Weights, folded, norm_affine
+from shipdet_engine.export.exporter import Weights, folded, norm_affine
 from shipdet_engine.export.graph import GraphWriter, Value
 
 HEADS = 8

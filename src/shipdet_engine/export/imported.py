@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from shipdet_engine.export.blueprint import HalfExcept
+from shipdet_engine.export.exporter import HalfExcept
 from shipdet_engine.export.graph import GraphWriter, Value
 
 LEAST_PROBABILITY = 1e-4  # nearer to 0 or 1, FP32 no longer gives a logit precisely

@@ -13,17 +13,17 @@ import numpy as np
 import onnx
 
 from shipdet_engine.export.axial import axial_attention
-from shipdet_engine.export.blueprint import Blueprint, HalfExcept, Weights, folded
+from shipdet_engine.export.exporter import Exporter, HalfExcept, Weights, folded
 from shipdet_engine.export.graph import GraphWriter, Value
 
 PATCHES = {"": 1, "_p": 4, "_p2": 2}  # along a side, by the suffix of the branch's keys
 STRIDING_STAGES = (2, 3)
 
 
-def blueprint(weights: Weights) -> Blueprint:
+def exporter(weights: Weights) -> Exporter:
     suffix = ".qkv_transform.weight"
     attentions = tuple(key.removesuffix(suffix) for key in weights if key.endswith(suffix))
-    return Blueprint(partial(export_mpanet, weights), attentions)
+    return Exporter(partial(export_mpanet, weights), attentions)
 
 
 def export_mpanet(weights: Weights, half_except: HalfExcept = None) -> onnx.ModelProto:

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import onnx
 
-from shipdet_engine.export.blueprint import EPSILON, Blueprint, HalfExcept, Weights, folded
+from shipdet_engine.export.exporter import EPSILON, Exporter, HalfExcept, Weights, folded
 from shipdet_engine.export.graph import GraphWriter, Value
 from shipdet_engine.export.windows import WindowWriter
 
@@ -26,9 +26,9 @@ FUSION = "conv3_1_1"
 TRIMMED = (28, 24, 16, 0, 0)
 
 
-def blueprint(weights: Weights) -> Blueprint:
+def exporter(weights: Weights) -> Exporter:
     dense, windows = partial(export_mtunet, weights), partial(export_windows, weights)
-    return Blueprint(dense, CONTEXT_PARTS, windows, context=f"{FUSION}.0/Concat_1")
+    return Exporter(dense, CONTEXT_PARTS, windows, context=f"{FUSION}.0/Concat_1")
 
 
 def export_mtunet(weights: Weights, half_except: HalfExcept = None) -> onnx.ModelProto:

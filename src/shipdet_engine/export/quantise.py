@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from shipdet_engine.engine.network import TRIM
 from shipdet_engine.export.graph import INPUT, part_of
+from shipdet_engine.format.screen import TRIM
 
 Range = tuple[float, float]
 MOVES_VALUES = ("MaxPool", "Resize", "Concat")  # as good on integers, and much cheaper

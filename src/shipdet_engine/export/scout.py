@@ -2,11 +2,9 @@
 
 import onnx
 
-from shipdet_engine.export.blueprint import Weights, folded
+from shipdet_engine.export.exporter import Weights, folded
 from shipdet_engine.export.graph import GraphWriter
-
-# Output channels, kernel side and stride. A layer that does not stride is residual.
-LAYERS = ((16, 4, 2), (32, 3, 2), (48, 3, 2), (48, 3, 1), (64, 3, 2), (64, 3, 1), (64, 3, 1))
+from shipdet_engine.models.scout_layers import LAYERS
 
 
 def export_scout(weights: Weights, tile: int) -> onnx.ModelProto:

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 
-from shipdet_engine.engine.network import TRIM
-from shipdet_engine.export.blueprint import HalfExcept
+from shipdet_engine.export.exporter import HalfExcept
 from shipdet_engine.export.graph import TO_THE_END, GraphWriter, Value
+from shipdet_engine.format.screen import TRIM
 
 
 class WindowWriter(GraphWriter):

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+
+from shipdet_engine.kernels import _host  # type: ignore[attr-defined]
 
 Array = Any  # of NumPy on the host, of CuPy on a GPU
 
@@ -59,12 +60,11 @@ class Host:
     WORK_PER_THREAD = 1 << 18  # less is done before a new thread has started
 
     def __init__(self, threads: int | None = None, backwards: bool = False) -> None:
-        self._kernels = import_module("shipdet_engine.kernels._host")
         self._threads, self._backwards = threads, backwards
 
     def launch(self, kernel: str, work: int, *arguments: Array | int | float | None) -> None:
         threads = self._threads or min(core_count(), 1 + work // self.WORK_PER_THREAD)
-        getattr(self._kernels, kernel)(threads, self._backwards, *arguments)
+        getattr(_host, kernel)(threads, self._backwards, *arguments)
 
     def upload(self, array: Array) -> np.ndarray:
         return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())

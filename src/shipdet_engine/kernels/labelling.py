@@ -3,7 +3,7 @@
 import numpy as np
 
 from shipdet_engine.kernels.blobs import BLOB, COLUMNS, SUMS, measurements
-from shipdet_engine.kernels.device import Array, Device
+from shipdet_engine.kernels.device import Array, Device, Host
 from shipdet_engine.kernels.tiles import RUN_FIELDS
 
 ALL_ROWS = 2**31 - 1
@@ -84,6 +84,16 @@ class Labeller:
         closed = xp.ones(len(table), bool)
         closed[held] = False
         return table[closed]
+
+
+def label_pixels(mask: np.ndarray) -> np.ndarray:
+    """The blob, from 0, of each pixel that is set in a host mask, in reading order."""
+    rows, edges = np.diff(mask, axis=1, prepend=False, append=False).nonzero()
+    if not len(rows):
+        return rows
+    runs = np.zeros((len(rows) // 2, RUN_FIELDS), np.int32)
+    runs[:, 0], runs[:, 1:3] = rows[::2], edges.reshape(-1, 2)
+    return label_runs(Host(), runs, rows[:0])[0].repeat(runs[:, 2] - runs[:, 1])
 
 
 def label_runs(device: Device, runs: Array, known_parents: Array) -> tuple[Array, int]:

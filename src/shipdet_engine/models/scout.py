@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from shipdet_engine.export.scout import LAYERS
+from shipdet_engine.models.scout_layers import LAYERS
 
 
 class Scout(nn.Module):

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from shipdet_engine.data.labelled import Pair, find_pairs, shape_of, splits_of
 from shipdet_engine.engine.scaling import choose_scaling, grey_levels
 from shipdet_engine.errors import SceneError
 from shipdet_engine.kernels.device import Host
 from shipdet_engine.kernels.tiles import Scaling, Strip
-from shipdet_engine.labelled import Pair, find_pairs, shape_of, splits_of
-from shipdet_engine.scene import open_scene
-from shipdet_engine.settings import Settings
+from shipdet_engine.scene.scene import open_scene
+from shipdet_engine.scene.settings import Settings
 
 LONGEST_SIDE = 2048
 HELD_OUT_EVERY = 10

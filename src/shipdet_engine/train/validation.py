@@ -8,8 +8,9 @@ from itertools import product
 import numpy as np
 import torch
 
-from shipdet_engine.bench.accuracy import Accuracy, Truth
 from shipdet_engine.engine.grid import OVERLAP, Grid
+from shipdet_engine.metrics.accuracy import Accuracy, Truth
+from shipdet_engine.metrics.masks import ship_mask
 from shipdet_engine.models.network import Network
 from shipdet_engine.train.pieces import Piece, Pixels
 
@@ -38,7 +39,7 @@ def validate(
     for piece in sample:
         logits, truth = scene_logits(network.eval(), piece.grey, device), Truth(piece.ships)
         for threshold in thresholds:
-            scores[threshold] += truth.score(logits > threshold)
+            scores[threshold] += truth.score(ship_mask(logits, threshold))
     return max(scores.items(), key=lambda each: each[1].as_record()["iou"])
 
 

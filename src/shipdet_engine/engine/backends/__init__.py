@@ -1,7 +1,6 @@
 """Picks a backend. Nothing outside this package knows which one runs."""
 
 from collections.abc import Collection
-from importlib import import_module
 
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.errors import BackendError
@@ -37,7 +36,7 @@ def _open(name: str, needs_gpu: bool = False) -> Backend:
     if (needs_gpu or name == "tensorrt") and (cause := why_no_gpu()):
         raise BackendError(f"the {name} backend needs a GPU here: {cause}")
     try:
-        backend: Backend = import_module(f"{__name__}.{name}").Runtime()
+        backend = _start(name)
     except ImportError as error:
         cause = f"{error}; `shipdet-engine doctor` says how to get it"
         raise BackendError(f"the {name} backend is not installed: {cause}") from None
@@ -46,3 +45,17 @@ def _open(name: str, needs_gpu: bool = False) -> Backend:
     if needs_gpu and not backend.device.is_gpu:
         raise BackendError(f"the {name} backend was built without CUDA")
     return backend
+
+
+def _start(name: str) -> Backend:
+    if name == "tensorrt":
+        from shipdet_engine.engine.backends.tensorrt import TensorRT
+
+        return TensorRT()
+    if name == "openvino":
+        from shipdet_engine.engine.backends.openvino import OpenVINO
+
+        return OpenVINO()
+    from shipdet_engine.engine.backends.torch import PyTorch
+
+    return PyTorch()

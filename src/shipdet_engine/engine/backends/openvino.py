@@ -25,7 +25,7 @@ def settings(lanes: int) -> dict[str, Any]:
     }
 
 
-class Runtime:
+class OpenVINO:
     name = "openvino"
 
     def __init__(self) -> None:

@@ -15,13 +15,13 @@ from shipdet_engine.engine.backends.interface import (
 )
 from shipdet_engine.engine.backends.tensorrt_plan import LOG, build_plan
 from shipdet_engine.errors import BackendError
-from shipdet_engine.export.tensorrt_rules import qdq_faults
+from shipdet_engine.format.tensorrt_rules import qdq_faults
 from shipdet_engine.kernels.cuda import Gpu
 from shipdet_engine.kernels.device import Array, Device
 from shipdet_engine.storage import cache_folder, sha256
 
 
-class Runtime:
+class TensorRT:
     name = "tensorrt"
 
     def __init__(self) -> None:

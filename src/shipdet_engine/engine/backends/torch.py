@@ -34,7 +34,7 @@ def true_fp32() -> Iterator[None]:
         yield
 
 
-class Runtime:
+class PyTorch:
     name = "torch"
 
     def __init__(self) -> None:

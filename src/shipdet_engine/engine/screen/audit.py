@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from shipdet_engine.engine.network import Network
+from shipdet_engine.engine.loaded_graph import LoadedGraph
 from shipdet_engine.engine.screen.screener import Work
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import Tile
-from shipdet_engine.kernels.device import Array, Host
-from shipdet_engine.kernels.labelling import Labeller
-from shipdet_engine.kernels.tiles import Scaling, Stitcher, gather_tile
+from shipdet_engine.kernels.device import Array
+from shipdet_engine.metrics.masks import confident_kept
 
-CONFIDENT_MARGIN = 2.2  # logits above the threshold: a score of 0.9 at the usual 0.5
 ONE_IN = 50
 
 
 class MissedShipError(Exception):
-    """The scene must be run dense."""
+    """The scene must be run dense. Its argument is the audit."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,8 @@ class _Candidate:
 class Audit:
     """It draws one of every fifty tiles, favouring those where the scout nearly marked more."""
 
-    def __init__(
-        self, dense: Network, scaling: Scaling, threshold: float, watch: Stopwatch
-    ) -> None:
-        self._dense, self._scaling, self._threshold, self._watch = dense, scaling, threshold, watch
+    def __init__(self, dense: LoadedGraph, threshold: float, watch: Stopwatch) -> None:
+        self._dense, self._threshold, self._watch = dense, threshold, watch
         self._drawn: _Candidate | None = None
         self._computed = 0.0
         self._offered = self._whole = self._windows = self._empty = 0
@@ -64,25 +60,21 @@ class Audit:
         device, tile = self._dense.device, drawn.tile
         with self._watch.stage("audit"):
             with self._dense.idle_lane() as lane, device.finishing(lane.stream):
-                norm = self._dense.normalisation
-                gather_tile(device, tile.strip, tile.cols.start, self._scaling, norm, lane.tiles[0])
+                tile.gather(device, self._dense.normalisation, lane.tiles[0])
                 logits, runs = device.download(lane.run()[0, 0]), device.download(drawn.runs)
-                on_host = tile.on_host(device)
+                logits[~tile.counted(device, len(logits))] = np.nan
             found = np.zeros(logits.shape, bool)
             for row, start, end in (
                 runs[:, :3] - [tile.rows.start, *[tile.cols.start] * 2]
             ).tolist():
                 if 0 <= row < len(found) and start >= 0:
                     found[row, start:end] = True
-            # The same mask twice gives the same blobs in the same order.
-            peaks = _peaks(logits, on_host, self._threshold)
-            overlaps = _peaks(np.where(logits > self._threshold, 1 + found, 0), on_host, 0.5)
-        confident = peaks >= self._threshold + CONFIDENT_MARGIN
+            confident, kept = confident_kept(logits, self._threshold, found)
         self._audited += 1
-        self._confident += int(confident.sum())
-        self._missed += int((confident & (overlaps < 2)).sum())
+        self._confident += confident
+        self._missed += confident - kept
         if self._missed:
-            raise MissedShipError
+            raise MissedShipError(self)
 
     def as_record(self) -> dict[str, Any]:
         """The share counts halos and the audit, against running every tile with data dense."""
@@ -98,11 +90,3 @@ class Audit:
                 "missed": self._missed,
             },
         }
-
-
-def _peaks(values: np.ndarray, tile: Tile, threshold: float) -> np.ndarray:
-    host = Host()
-    stitcher, labeller = Stitcher(host, 1, len(values)), Labeller(host)
-    stitcher.add(values.astype(np.float32), tile.strip, tile.rows, tile.cols, threshold)
-    labeller.add(stitcher.take(), rows_done=0)
-    return labeller.finish()["peak"]

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from shipdet_engine.engine.folder import Rules
+from shipdet_engine.format.screen import ScreenTuning
 from shipdet_engine.kernels.windows import CELL
 
 Shape = tuple[int, int]
@@ -29,7 +29,7 @@ class Window:
 class Planner:
     """A window decides only its core: all but a halo, which it needs none of at a tile's edge."""
 
-    def __init__(self, tile: int, rules: Rules) -> None:
+    def __init__(self, tile: int, rules: ScreenTuning) -> None:
         self._cells, self._halo = cells, halo = tile // CELL, rules.halo // CELL
         inner = np.ones((cells, cells), bool)
         self._zones = []
@@ -39,7 +39,7 @@ class Planner:
             self._zones.append(_Zone(rim & inner, [(height, width)], halo, trimmed=False))
             inner &= ~rim
         shapes = [(height, width) for height, width in rules.shapes]
-        self._zones.append(_Zone(inner, shapes, halo, trimmed=bool(rules.rims)))
+        self._zones.append(_Zone(inner, shapes, halo, trimmed=True))
 
     def cover(self, marked: np.ndarray) -> list[Window]:
         return [window for zone in self._zones for window in zone.cover(marked)]

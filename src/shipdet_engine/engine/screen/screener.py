@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shipdet_engine.engine.backends.interface import Lane
-from shipdet_engine.engine.folder import Rules
-from shipdet_engine.engine.network import Network
+from shipdet_engine.engine.loaded_graph import LoadedGraph
 from shipdet_engine.engine.screen.cover import UNOWNED, Planner, Shape, Window
 from shipdet_engine.engine.stopwatch import Stopwatch
+from shipdet_engine.format.screen import ScreenTuning
 from shipdet_engine.kernels.device import Array
 from shipdet_engine.kernels.windows import CELL, gather_windows, scatter_windows, survey_cells
 
@@ -35,7 +35,11 @@ class Screener:
     """`windows` has a network for each of the rules' forms, in their order."""
 
     def __init__(
-        self, scout: Network, dense: Network, windows: Sequence[Network], rules: Rules
+        self,
+        scout: LoadedGraph,
+        dense: LoadedGraph,
+        windows: Sequence[LoadedGraph],
+        rules: ScreenTuning,
     ) -> None:
         self.scout, self.dense, self.rules, self.device = scout, dense, rules, scout.device
         self._planner = Planner(scout.tile, rules)
@@ -123,7 +127,7 @@ class Screener:
         return tables
 
     def _run_windows(
-        self, network: Network, tiles: Array, table: list, owners: Array, logits: Array
+        self, network: LoadedGraph, tiles: Array, table: list, owners: Array, logits: Array
     ) -> None:
         with network.idle_lane() as lane, self.device.finishing(lane.stream):
             for rows in _batches(table, network.batch):

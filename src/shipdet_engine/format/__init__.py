@@ -1,0 +1,1 @@
+"""The engine folder's typed manifest and rules."""

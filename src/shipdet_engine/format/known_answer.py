@@ -1,0 +1,84 @@
+"""One tile and the reference's answer to it. A compiled network must repeat that to be trusted."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from shipdet_engine.kernels import windows
+from shipdet_engine.kernels.device import Host
+
+PEAK_SIDE = (
+    4  # the highest logit of each cell is kept: a sixteenth of the bytes, and every ship's peak
+)
+TOLERANCES = {"fp32": 1e-3, "fp16": 5e-2}
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    """The error's size against the expected values' own spread. Infinite if any is not a number."""
+    expected = expected.astype(np.float64)
+    spread = max(float(np.linalg.norm(expected - expected.mean())), 1e-3 * expected.size**0.5)
+    error = float(np.linalg.norm(found - expected)) / spread
+    return error if np.isfinite(error) else np.inf
+
+
+@dataclass(frozen=True)
+class KnownAnswer:
+    grey: np.ndarray
+    peaks: np.ndarray
+
+    @classmethod
+    def record(cls, grey: np.ndarray, logits: np.ndarray) -> "KnownAnswer":
+        return cls(grey, cell_peaks(logits))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "KnownAnswer":
+        return cls(**unpacked(data))
+
+    def to_bytes(self) -> bytes:
+        return packed(vars(self))
+
+    def error(self, logits: np.ndarray) -> float:
+        return error_against(self.peaks, logits)
+
+    def window(self, tile: np.ndarray, form: windows.WindowForm) -> np.ndarray:
+        """A windows graph's input, from the normalised `tile`, round the answer's highest logit."""
+        shape = np.array([form.height, form.width])
+        peak = PEAK_SIDE * np.array(np.unravel_index(self.peaks.argmax(), self.peaks.shape))
+        corner = (peak - shape // 2).clip(0, len(tile) - shape)
+        table = np.array([[0, 0, *(corner - corner % windows.CELL)]], np.int64)
+        window = np.empty((1, 3, *shape), np.float32)
+        windows.gather_windows(Host(), tile, table, window)
+        return window[0]
+
+
+def error_against(peaks: np.ndarray, logits: np.ndarray) -> float:
+    """A scout's few logits are recorded whole."""
+    return relative_error(logits if logits.shape == peaks.shape else cell_peaks(logits), peaks)
+
+
+def cell_peaks(logits: np.ndarray) -> np.ndarray:
+    height, width = logits.shape[-2:]
+    image, rows, cols = logits.reshape(height, width), height // PEAK_SIDE, width // PEAK_SIDE
+    return (
+        image[: rows * PEAK_SIDE, : cols * PEAK_SIDE]
+        .reshape(rows, PEAK_SIDE, cols, PEAK_SIDE)
+        .max(axis=(1, 3))
+    )
+
+
+def answer_key(window: windows.WindowForm | None) -> str:
+    """Of a screen's graph, among that screen's recorded answers."""
+    return f"{window.height}x{window.width}" + " trimmed" * window.trimmed if window else "scout"
+
+
+def packed(arrays: Mapping[str, np.ndarray]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)  # type: ignore[arg-type]
+    return buffer.getvalue()
+
+
+def unpacked(data: bytes) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(data)) as arrays:
+        return dict(arrays)

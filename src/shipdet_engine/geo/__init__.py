@@ -1,1 +1,0 @@
-"""Rasters in; located ships, masks and reports out."""

@@ -1,0 +1,1 @@
+"""Files, products and arrays as located pixels."""

@@ -1,0 +1,73 @@
+"""What is searched of a scene: at which pixel size, in which tiles, and for which ships."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shipdet_engine.engine.assembly import LogitSink
+from shipdet_engine.engine.source import Source
+from shipdet_engine.errors import SceneError
+from shipdet_engine.kernels.tiles import Span
+from shipdet_engine.scene.scene import Scene
+from shipdet_engine.scene.settings import Settings
+
+if TYPE_CHECKING:
+    from shipdet_engine.scene.area import Area
+    from shipdet_engine.scene.resample import Resampled
+
+SHIP_REACH = 32  # pixels from a ship's centroid to its farthest end
+
+
+class SearchArea:
+    def __init__(self, scene: Scene, settings: Settings) -> None:
+        self.scene, self.settings = scene, settings
+        self._area: Area | None = None
+        self._resampled: Resampled | None = None
+        if settings.needing_a_place:
+            self._prepare_place()
+        self.source: Source = self._resampled or scene.source
+
+    def onto_scene(self, sink: LogitSink) -> LogitSink:
+        return self._resampled.onto_scene(sink) if self._resampled else sink
+
+    def filtered(self, ships: np.ndarray) -> np.ndarray:
+        kept = np.ones(len(ships), bool)
+        if self._area:
+            kept &= self._area.keeps(ships["lon"], ships["lat"])
+        for column, (least, most) in self.settings.size_limits.items():
+            kept &= (ships[column] >= least) & (ships[column] <= most)
+        ships = ships if kept.all() else ships[kept]
+        ships["id"] = np.arange(1, len(ships) + 1)
+        return ships
+
+    def _prepare_place(self) -> None:
+        scene, settings = self.scene, self.settings
+        if scene.place is None or (pixel_size := scene.place.pixel_size()) is None:
+            option, cause = (
+                settings.needing_a_place[0],
+                scene.not_located or "its centre is off the Earth",
+            )
+            raise SceneError(f"{scene.source.name}: --{option} needs a located scene: {cause}")
+        if settings.resample:
+            from shipdet_engine.scene.resample import Resampled
+
+            self._resampled = Resampled(scene.source, pixel_size, settings.resample)
+        if settings.bbox or settings.exclude:
+            from shipdet_engine.scene.area import Area
+
+            exclude = Path(settings.exclude) if settings.exclude else None
+            self._area = Area(scene.place, settings.bbox, exclude)
+
+    def wants_tile(self, rows: Span, cols: Span) -> bool:
+        """A margin keeps whole any ship that lies across the seam from a tile that is wanted."""
+        if not self._area:
+            return True
+        down, across = self._resampled.steps if self._resampled else (1, 1)
+        height, width = self.scene.source.shape
+        return self._area.may_keep(
+            max(0, (rows.own_start - SHIP_REACH) * down) - 0.25,
+            min(height - 1, (rows.own_stop + SHIP_REACH) * down) + 0.25,
+            max(0, (cols.own_start - SHIP_REACH) * across) - 0.25,
+            min(width - 1, (cols.own_stop + SHIP_REACH) * across) + 0.25,
+        )

@@ -1,0 +1,182 @@
+"""Labelled scenes in, checkpoint out."""
+
+import copy
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from shipdet_engine.bundled import WEIGHTS
+from shipdet_engine.errors import ModelError, SceneError, SettingsError
+from shipdet_engine.kernels.device import Host
+from shipdet_engine.models.checkpoint import ARCHITECTURES, as_safetensors, load_network
+from shipdet_engine.models.network import Network
+from shipdet_engine.scene.scene import open_scene
+from shipdet_engine.scene.settings import Settings
+from shipdet_engine.storage import check_folder, sha256
+from shipdet_engine.train.folder import RunFolder
+from shipdet_engine.train.loop import Course, Trainer, bytes_for_a_step
+from shipdet_engine.train.options import BUNDLED, TrainOptions
+from shipdet_engine.train.pieces import LONGEST_SIDE, Piece, pieces_of, split_data
+from shipdet_engine.train.recipes import RECIPES, Phase
+from shipdet_engine.train.scenes import Cloud
+from shipdet_engine.train.validation import validate, validation_sample
+
+SAVE_EVERY_SECONDS = 60
+FINE_TUNING = 0.5  # of the recipe's rate
+# Crops are far richer in ships than scenes are, so the best threshold is seldom the trained one.
+THRESHOLDS = (0.0, *(sign * step / 2 for step in range(1, 9) for sign in (1, -1)))
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    loss: float | None  # None for the starting checkpoint
+    scores: dict[str, Any] | None  # where it was validated
+
+
+class Training:
+    """Making one checks the data, and picks up a run that `output` already holds."""
+
+    def __init__(self, options: TrainOptions, output: Path, warn: Callable[[str], None]) -> None:
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        settings, network = Settings(options.band, options.range), _network_of(options)
+        pieces, held_out = split_data(options.data, options.validate, settings, warn)
+        pieces += [piece for path in options.empty for piece in pieces_of(path, None, settings)]
+        course = _course_of(options, network, pieces)
+        if self.device == "cpu":  # a GPU says when it is full, but Linux just kills the process
+            _check_memory(network, course.phases)
+        clouds = [read_cloud(path) for path in options.clouds]
+        self._sample = validation_sample(held_out, options.seed, network.tile)
+        if not any(piece.ships.any() for piece in self._sample):
+            raise SceneError(f"{held_out[0].image}: no ship to validate on; use --validate")
+
+        sampler = course.recipe.sampler(pieces, clouds, options.seed, course.steps)
+        self.trainer, self.steps = Trainer(network, course, sampler, self.device), course.steps
+        self._fine_tuning = bool(options.start)
+        self._checks = {
+            math.ceil(self.steps * (n + 1) / options.checks) for n in range(options.checks)
+        }
+        # Not paths or bytes, so that a run can move to another machine, and a file be mended.
+        files = [(p.image.name, p.shape) for p in (*pieces, *held_out)]
+        named = {
+            name: [path.name for path in getattr(options, name)] for name in ("empty", "clouds")
+        }
+        run = asdict(options) | named | {"data": sha256(json.dumps(files).encode())}
+        run |= {
+            "validate": len(held_out),
+            "start": options.start and sha256(as_safetensors(network)),
+        }
+        self.pieces = len(pieces), len(held_out)
+        check_folder(output)
+        self.folder = RunFolder(output, run)
+        if state := self.folder.saved_state():
+            self.trainer.restore(state)
+        else:
+            self.folder.save(self.trainer.state())
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        return max(self.folder.history, key=lambda scores: scores["iou"], default=None)
+
+    def __iter__(self) -> Iterator[Step]:
+        try:
+            yield from self._steps()
+        except torch.cuda.OutOfMemoryError:
+            raise SettingsError("the GPU is out of memory; lower --batch or --crop") from None
+
+    def _steps(self) -> Iterator[Step]:
+        trainer, saved_at = self.trainer, time.monotonic()
+        # A starting checkpoint competes too, so the best is never worse than it.
+        if self._fine_tuning and trainer.steps_done == 0 and not self.folder.history:
+            first, checkpoint = self._validate()
+            self.folder.save(trainer.state(), checkpoint)
+            yield Step(0, None, first)
+        while trainer.steps_done < self.steps:
+            loss = trainer.step()
+            if not math.isfinite(loss):
+                cause = f"the loss is {loss} at step {trainer.steps_done}; lower --rate"
+                raise ModelError(f"{self.folder.path}: {cause}")
+            scores, best = self._validate() if trainer.steps_done in self._checks else (None, None)
+            if scores or time.monotonic() > saved_at + SAVE_EVERY_SECONDS:
+                self.folder.save(trainer.state(), best)
+                saved_at = time.monotonic()
+            yield Step(trainer.steps_done, loss, scores)
+
+    def _validate(self) -> tuple[dict[str, Any], bytes | None]:
+        """The scores, and a checkpoint if they are the best. Its threshold is made 0.5."""
+        network = copy.deepcopy(self.trainer.network)
+        thresholds = THRESHOLDS[:1] if self.trainer.course.recipe.as_published else THRESHOLDS
+        threshold, accuracy = validate(network, self._sample, thresholds, self.device)
+        scores = {"step": self.trainer.steps_done, "shift": -threshold, **accuracy.as_record()}
+        self.folder.history.append(scores)
+        assert network.head.bias is not None
+        network.head.bias.data -= threshold
+        return scores, as_safetensors(network) if self.best is scores else None
+
+
+def _network_of(options: TrainOptions) -> Network:
+    if options.start:
+        return load_network(WEIGHTS if options.start == BUNDLED else Path(options.start))
+    name = options.architecture or "mtunet"
+    if name not in ARCHITECTURES:
+        raise SettingsError(f"architecture {name}: must be one of {', '.join(ARCHITECTURES)}")
+    kind = ARCHITECTURES[name]
+    sizes = asdict(kind.layout_type())
+    torch.manual_seed(options.seed)
+    try:
+        for key, _, text in (each.partition("=") for each in options.layout):
+            numbers = tuple(map(int, text.split(",")))
+            if key not in sizes or len(numbers) != np.size(sizes[key]):
+                raise ValueError(f"{kind.title} has {sizes}")
+            if not all(0 < number <= 1024 for number in numbers):
+                raise ValueError("sizes must be 1 to 1024")
+            sizes[key] = numbers if isinstance(sizes[key], tuple) else numbers[0]
+        network = kind(kind.layout_type(**sizes))
+    except ValueError as fault:
+        raise SettingsError(f"layout {' '.join(options.layout)}: {fault}") from None
+    RECIPES[options.recipe].initialise(network)
+    return network
+
+
+def _course_of(options: TrainOptions, network: Network, pieces: list[Piece]) -> Course:
+    recipe = RECIPES[options.recipe]
+    rate = options.rate or recipe.rate * (FINE_TUNING if options.start else 1)
+    recipe, phases = (
+        replace(recipe, loss=options.loss or recipe.loss, rate=rate),
+        recipe.phases(network),
+    )
+    if options.crop:
+        step, tile = network.crop_step or network.tile, network.tile
+        if options.crop % step or not min(2 * step, tile) <= options.crop <= tile:
+            sides = (
+                f"multiples of {step} from {2 * step} to {tile}" if step < tile else f"{tile} only"
+            )
+            raise SettingsError(f"crop {options.crop}: this {network.title} takes {sides}")
+        phases = [Phase(1, options.crop, phases[0].batch)]
+    phases = [replace(phase, batch=options.batch or phase.batch) for phase in phases]
+    return Course(recipe, phases, options.steps or recipe.steps(pieces, phases[0]), options.seed)
+
+
+def _check_memory(network: Network, phases: list[Phase]) -> None:
+    largest = max(phases, key=lambda phase: phase.batch * phase.side**2)
+    needed, free = bytes_for_a_step(network, largest), Host().free_memory()
+    if 0 < free < needed:
+        raise SettingsError(
+            f"a batch of {largest.batch} at {largest.side} pixels needs {needed / 1e9:.0f} GB, and"
+            f" {free / 1e9:.0f} GB are free; lower --batch or --crop"
+        )
+
+
+def read_cloud(path: Path) -> Cloud:
+    with closing(open_scene(path, band=1)) as scene:
+        strip = scene.source.read(0, min(LONGEST_SIDE, scene.source.shape[0]))
+    pixels = np.where(strip.valid is None or strip.valid, strip.pixels, 0)
+    return Cloud(pixels[:, :LONGEST_SIDE].astype(np.float32))
