@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from shipdet_engine.cli.infer import summary
+from shipdet_engine.cli.summary import summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
