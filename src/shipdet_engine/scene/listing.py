@@ -5,10 +5,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from shipdet_engine.errors import SceneError
+from shipdet_engine.scene.origin import RASTER_SUFFIXES, Origin
 
-SUFFIXES = {".tif", ".tiff", ".jp2", ".j2k", ".png", ".jpg", ".jpeg", ".bmp", ".vrt", ".npy"}
+SUFFIXES = set(RASTER_SUFFIXES)
 ENVI_SUFFIXES = {"", ".img", ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip", ".envi"}
 OUR_OUTPUTS = (".mask.tif", ".logits.tif", ".chips")
+
+
+def find_scenes(arguments: Iterable[str | Path]) -> tuple[list[Origin], list[SceneError]]:
+    """Each scene once, in the order given, and a fault for whatever had to be left out."""
+    scenes: dict[str, Origin] = {}
+    faults: list[SceneError] = []
+    for given in map(Origin.of, arguments):
+        paths, more = list_scenes([given.path]) if given.path else ([], [])
+        faults += more
+        for origin in map(Origin.of, paths) if given.path else [given]:
+            scenes.setdefault(origin.identity, origin)
+    return list(scenes.values()), faults
 
 
 def list_scenes(paths: Iterable[Path]) -> tuple[list[Path], list[SceneError]]:

@@ -11,6 +11,7 @@ import numpy as np
 from shipdet_engine.engine.source import ArraySource, Source
 from shipdet_engine.errors import SceneError, ShipdetError
 from shipdet_engine.kernels.tiles import Strip
+from shipdet_engine.scene.origin import Origin
 
 if TYPE_CHECKING:
     from shipdet_engine.scene.georeference import Georeference
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Scene:
     source: Source
-    path: Path | None = None
+    origin: Origin | None = None
     files: list[Path] = field(default_factory=list)  # with its sidecars and a VRT's sources
     place: "Georeference | None" = None
     acquired: dict[str, str] | None = None
     close: Callable[[], None] = lambda: None
+    remote_version: str | None = None  # a URL has no files: this changes when its content does
 
     @property
     def not_located(self) -> str | None:
@@ -33,7 +35,7 @@ class Scene:
     def as_record(self) -> dict[str, Any]:
         size = self.place.pixel_size() if self.place else None
         return {
-            "path": str(self.path.resolve()) if self.path else None,
+            "path": self.origin.identity if self.origin else None,
             "height": self.source.shape[0],
             "width": self.source.shape[1],
             "located_by": self.place.method if self.place and not self.not_located else None,
@@ -44,14 +46,15 @@ class Scene:
 
 
 def open_scene(scene: Any, band: int | str | None = None) -> Scene:
-    if not isinstance(scene, (str, os.PathLike)):
+    if not isinstance(scene, (str, os.PathLike, Origin)):
         return Scene(ArraySource(scene, band))
-    path = Path(scene)
+    origin = Origin.of(scene)
+    path = origin.path or Path(str(origin))
     try:
         if path.is_file():
             with path.open("rb") as file:
                 if file.read(6) == np.lib.format.MAGIC_PREFIX:
-                    return Scene(_NpyFile(path, band), path, [path])
+                    return Scene(_NpyFile(path, band), origin, [path])
 
         from shipdet_engine.scene.raster import Raster
 
@@ -64,7 +67,7 @@ def open_scene(scene: Any, band: int | str | None = None) -> Scene:
         raise
     except Exception as error:  # metadata can be malformed in more ways than can be listed
         raise SceneError(f"{path}: cannot be read: {error!r}") from None
-    return Scene(raster, path, raster.files, raster.georeference, raster.acquired, raster.close)
+    return Scene(raster, origin, raster.files, raster.georeference, raster.acquired, raster.close)
 
 
 class _NpyFile:
