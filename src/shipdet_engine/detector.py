@@ -17,7 +17,7 @@ from shipdet_engine.engine.screen.audit import MissedShipError
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.errors import SceneError
-from shipdet_engine.kernels.device import Host
+from shipdet_engine.kernels.device import Host, limit_threads
 from shipdet_engine.metrics.masks import logit_of, ship_mask
 from shipdet_engine.results.record import RunRecord, run_record
 from shipdet_engine.results.ships import ships_of
@@ -56,6 +56,7 @@ class Detector:
     """Loads an engine once, for any number of scenes. With no engine it uses the bundled model.
 
     `fast` is the bundled model with its screen and INT8, and `dense` leaves any screen unused.
+    `threads` caps every pool of threads, in the whole process.
     """
 
     def __init__(
@@ -67,7 +68,9 @@ class Detector:
         *,
         fast: bool = False,
         dense: bool = False,
+        threads: int | None = None,
     ) -> None:
+        limit_threads(threads)
         self._loaded = LoadedEngine(open_engine(engine, fast), backend, precision, batch, dense)
 
     def detect(

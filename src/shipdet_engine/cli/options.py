@@ -40,6 +40,9 @@ def add_engine_options(parser: argparse.ArgumentParser, many_backends: bool = Fa
         "--precision", choices=FASTEST_FIRST, help="default: the fastest that the engine has"
     )
     group.add_argument("--batch", type=int, metavar="N", help="default: measured on a GPU, else 1")
+    group.add_argument(
+        "--threads", type=int, metavar="N", help="use at most N cores (default: all allowed)"
+    )
 
 
 def add_labelled_data(parser: argparse.ArgumentParser) -> None:

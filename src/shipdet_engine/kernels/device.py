@@ -1,14 +1,18 @@
 """What the pipeline needs of a processor, and the host as one."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from shipdet_engine.errors import SettingsError
 from shipdet_engine.kernels import _host  # type: ignore[attr-defined]
 
 Array = Any  # of NumPy on the host, of CuPy on a GPU
@@ -42,6 +46,49 @@ class Device(Protocol):
 
 
 def core_count() -> int:
+    """The size of every pool: the least of this process's cores, its quota and OMP_NUM_THREADS."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limits = _visible_cores(), cpu_quota(), int(asked) if asked.isdecimal() else None
+    return min(limit for limit in limits if limit)
+
+
+def limit_threads(threads: int | None) -> None:
+    """Caps the whole process. With no number, it only makes BLAS respect the quota."""
+    if threads is not None:
+        if not isinstance(threads, Integral) or threads < 1:
+            raise SettingsError(f"threads {threads}: must be a whole number from 1 up")
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+    if threads or core_count() < _visible_cores():
+        from threadpoolctl import threadpool_limits
+
+        # Libraries read the variable as they load, so those that have loaded must be told.
+        os.environ["OMP_NUM_THREADS"] = str(core_count())
+        threadpool_limits(core_count())
+
+
+@cache
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """In whole cores, the tightest limit of this process's Linux control group and its parents."""
+    quotas, mount = [], root / "sys/fs/cgroup"
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers:  # version 2
+                top, names = mount, ["cpu.max"]
+            elif "cpu" in controllers.split(","):
+                top, names = mount / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            else:
+                continue
+            below = Path(group.lstrip("/"))
+            for folder in (below, *below.parents):
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    text = " ".join((top / folder / name).read_text() for name in names)
+                    quota, period = map(int, text.split())
+                    quotas += [math.ceil(quota / period)] * (quota > 0)
+    return min(quotas, default=None)
+
+
+def _visible_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

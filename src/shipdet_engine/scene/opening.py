@@ -11,6 +11,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from shipdet_engine.errors import SceneError
+from shipdet_engine.kernels.device import core_count
 
 # Formats that GDAL tells by their first bytes, and that name no other file or address.
 PLAIN_DRIVERS = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG", "BMP"]
@@ -21,7 +22,7 @@ LARGEST_BLOCK = 4 << 30
 def gdal_settings() -> rasterio.Env:
     return rasterio.Env(
         GDAL_CACHEMAX=64 << 20,  # the default is 5% of the machine, and each block is read once
-        GDAL_NUM_THREADS="ALL_CPUS",
+        GDAL_NUM_THREADS=str(core_count()),
         GDAL_ERROR_ON_LIBJPEG_WARNING=True,  # else a truncated JPEG ends in grey
         GDAL_PNG_WHOLE_IMAGE_OPTIM=False,  # that path does not notice truncation
         GDAL_VRT_ENABLE_PYTHON=False,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def settings(lanes: int) -> dict[str, Any]:
     return {
         "NUM_STREAMS": lanes,
+        "INFERENCE_NUM_THREADS": core_count(),
         # Left alone, OpenVINO picks bf16 or f16 on processors that have them.
         "INFERENCE_PRECISION_HINT": "f32",
         # Pinned threads of two processes would share a core while others idled.

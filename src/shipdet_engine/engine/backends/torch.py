@@ -12,7 +12,7 @@ from shipdet_engine.engine.backends.interface import Lane, OutOfMemoryError
 from shipdet_engine.engine.backends.torch_graph import TorchGraph
 from shipdet_engine.errors import BackendError
 from shipdet_engine.kernels.cuda import Gpu, why_no_gpu
-from shipdet_engine.kernels.device import Array, Device, Host
+from shipdet_engine.kernels.device import Array, Device, Host, core_count
 
 COMPILED = ", compiled"
 Forward = Callable[[torch.Tensor], torch.Tensor]
@@ -38,6 +38,7 @@ class PyTorch:
     name = "torch"
 
     def __init__(self) -> None:
+        torch.set_num_threads(min(torch.get_num_threads(), core_count()))
         self._gpu = Gpu() if torch.cuda.is_available() and not why_no_gpu() else None
         self.device: Device = self._gpu or Host()
         # Compiling for a GPU takes Triton, which Jetson builds of PyTorch lack.
