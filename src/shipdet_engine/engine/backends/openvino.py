@@ -26,6 +26,14 @@ def settings(lanes: int) -> dict[str, Any]:
     }
 
 
+def compiled(graph: bytes, lanes: int) -> Any:
+    core = openvino.Core()
+    try:
+        return core.compile_model(core.read_model(graph), "CPU", settings(lanes))
+    except RuntimeError as error:
+        raise BackendError(f"OpenVINO cannot compile the graph: {error}") from None
+
+
 class OpenVINO:
     name = "openvino"
 
@@ -38,20 +46,16 @@ class OpenVINO:
 
     def compile(self, graph: "ModelProto", lanes: int) -> bytearray:
         plan = io.BytesIO()
-        try:
-            model = self._core.read_model(graph.SerializeToString())
-            self._core.compile_model(model, "CPU", settings(lanes)).export_model(plan)
-        except RuntimeError as error:
-            raise BackendError(f"OpenVINO cannot compile the graph: {error}") from None
+        compiled(graph.SerializeToString(), lanes).export_model(plan)
         return bytearray(plan.getbuffer())
 
     def load(self, plan: bytearray, lanes: int) -> list[Lane]:
         shared = openvino.Tensor(np.frombuffer(plan, np.uint8), shared_memory=True)
         try:
-            compiled = self._core.import_model(shared, "CPU", settings(lanes))
+            model = self._core.import_model(shared, "CPU", settings(lanes))
         except RuntimeError as error:
             raise StalePlanError(f"OpenVINO cannot load the plan: {error}") from None
-        requests = [compiled.create_infer_request() for _ in range(lanes)]
+        requests = [model.create_infer_request() for _ in range(lanes)]
         return [
             Lane(each.get_input_tensor().data, partial(_run, each), owners=(shared,))
             for each in requests
