@@ -41,6 +41,7 @@ def build(
     validate: Sequence[str | Path] = (),
     threshold: float | None = None,
     pixel_size: float | None = None,
+    pixel_range: tuple[float, float] | None = None,
     band: int | str | None = None,
     range: tuple[float, float] | None = None,
     say: Callable[[str], None] = lambda step: None,
@@ -54,6 +55,10 @@ def build(
         raise SettingsError(f"{fitted}: needs --calib, with scenes that hold ships")
     if pixel_size is not None and not 0 < pixel_size < math.inf:
         raise SettingsError(f"pixel size {pixel_size}: must be a size in metres")
+    if pixel_range is not None and not (
+        len(pixel_range) == 2 and 0 < pixel_range[0] <= pixel_range[1] < math.inf
+    ):
+        raise SettingsError(f"pixel range {pixel_range}: must be two sizes in metres, finest first")
     settings, output = Settings(band, range, threshold), Path(output)
     scenes, held_out = ([Path(scene) for scene in paths] for paths in (calib, validate))
     try:
@@ -76,6 +81,8 @@ def build(
                     raise CalibrationError(f"{names}: {error}") from None
                 draft = calibration.draft
             draft = draft.changed(pixel_size_m=pixel_size or draft.manifest.pixel_size_m)
+            if pixel_range is not None:
+                draft = draft.changed(pixel_range_m=tuple(map(float, pixel_range)))
             (staged := scratch / "engine").mkdir()
             _compile_here(draft.write(staged), model or WEIGHTS)
             _move_into_place(staged, output, replaced)
@@ -91,17 +98,18 @@ def _verified(
     scenes: list[Path],
     settings: Settings,
 ) -> "EngineDraft":
-    pixel_size, path = None, Path(model or WEIGHTS)
+    trained_for, path = {}, Path(model or WEIGHTS)
     if model is None:
         draft = bundled_draft()
         if not scenes and settings.threshold is None and options == OnnxOptions():
             # It was checked against the reference when it was made, and the answer ships with it.
             return draft.only("fp32", *["fp16"] * (precision != "fp32"))
         settings = replace(settings, threshold=settings.threshold or draft.manifest.threshold)
-        pixel_size = draft.manifest.pixel_size_m
+        names = "pixel_size_m", "pixel_range_m", "stretch_8_bit"
+        trained_for = {name: getattr(draft.manifest, name) for name in names}
     with _needing_build_extra(path):
         from shipdet_engine.calib.verification import verify
-    return verify(path, options, precision, scenes, settings).changed(pixel_size_m=pixel_size)
+    return verify(path, options, precision, scenes, settings).changed(**trained_for)
 
 
 @contextmanager

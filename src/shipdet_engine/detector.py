@@ -12,12 +12,12 @@ from shipdet_engine.bundled import open_engine
 from shipdet_engine.engine.assembly import Progress, SinkOpener, label_batches
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loaded_engine import LoadedEngine
-from shipdet_engine.engine.scaling import choose_scaling
 from shipdet_engine.engine.screen.audit import MissedShipError
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.errors import SceneError
-from shipdet_engine.kernels.device import Host, limit_threads
+from shipdet_engine.kernels.device import limit_threads
+from shipdet_engine.kernels.tiles import Scaling
 from shipdet_engine.metrics.masks import logit_of, ship_mask
 from shipdet_engine.results.record import RunRecord, run_record
 from shipdet_engine.results.ships import ships_of
@@ -96,10 +96,7 @@ def find_ships(
     """The one path from a scene to its ships: read, scale, tile, run, label, locate."""
     watch, device, stream = extras.watch or Stopwatch(), loaded.device, loaded.read_stream
     area = SearchArea(scene, settings)
-    with _blamed_on(scene), watch.stage("scale"), device.finishing(stream):
-        # The sample is measured where it lies, so a GPU gets the host's pixels only once.
-        measurer = device if scene.source.on_gpu else Host()
-        scaling = choose_scaling(scene.source, measurer, settings.range)
+    scaling = Scaling(*settings.range or (None, None), loaded.manifest.stretch_8_bit)
     grid = Grid.over(area.source.shape, loaded.manifest.tile, settings.overlap)
     tiles = TileReader(area.source, scaling, grid, device, stream, watch, area.wants_tile)
     try:

@@ -17,6 +17,7 @@ from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.engine.loaded_graph import LoadedGraph, with_batch
 from shipdet_engine.engine.loader import precisions_for
+from shipdet_engine.engine.scaling import scale_tiles
 from shipdet_engine.engine.stopwatch import Stopwatch, best_seconds
 from shipdet_engine.format.folder import Engine
 from shipdet_engine.kernels.tiles import Scaling, Strip, gather_tile
@@ -124,13 +125,12 @@ def _gathering_alone(network: LoadedGraph, depth: int, tiles: int) -> float:
     with device.finishing(lane.stream):
         dtype = {1: np.uint8, 2: np.uint16, 4: np.float32}[depth]
         strip = Strip(device.xp.zeros((network.tile, 10 * network.tile), dtype))
+        _, [levels] = scale_tiles(device, strip, [0], network.tile, Scaling(0, 1))
 
     def gather_all() -> None:
         with device.finishing(lane.stream):
             for index in range(tiles):
                 left = index % 10 * network.tile
-                gather_tile(
-                    device, strip, left, Scaling(0, 1, 0), network.normalisation, lane.tiles[0]
-                )
+                gather_tile(device, strip, left, levels, network.normalisation, lane.tiles[0])
 
     return best_seconds(gather_all, 3)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from shipdet_engine.engine.grid import Grid
+from shipdet_engine.engine.scaling import scale_tiles, upload
 from shipdet_engine.format.folder import Engine
-from shipdet_engine.kernels.tiles import Scaling, Span
+from shipdet_engine.kernels.device import Host
+from shipdet_engine.kernels.tiles import Scaling, Span, gather_tile
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
 
@@ -30,18 +32,15 @@ def sample_places(logits: np.ndarray, grid: Grid, threshold: float, count: int) 
 def plain_tiles(
     path: Path, settings: Settings, engine: Engine, scaling: Scaling, places: list[Place]
 ) -> np.ndarray:
-    """Cut with NumPy and not our kernels, so that agreement checks those as well."""
-    side, norm, tiles = engine.manifest.tile, engine.manifest.input, []
+    """As the network gets them, for peers that have no scaling of their own."""
+    side, host = engine.manifest.tile, Host()
+    tiles = np.empty((len(places), side, side), np.float32)
     with closing(open_scene(path, settings.band)) as scene:
-        for rows, cols in places:
+        for (rows, cols), tile in zip(places, tiles, strict=True):
             strip = scene.source.read(rows.start, min(rows.start + side, scene.source.shape[0]))
-            pixels = np.where(
-                strip.valid is None or strip.valid, strip.pixels, np.float64(scaling.fill)
-            )
-            grey = ((pixels[:, cols.start :][:, :side] - scaling.low) * scaling.gain).clip(0, 255)
-            grey = np.pad(grey, [(0, side - n) for n in grey.shape], "symmetric")
-            tiles.append(norm.apply(grey))
-    return np.array(tiles)
+            strip, [levels] = scale_tiles(host, upload(host, strip), [cols.start], side, scaling)
+            gather_tile(host, strip, cols.start, levels, engine.manifest.input, tile)
+    return tiles
 
 
 def agreement_over(

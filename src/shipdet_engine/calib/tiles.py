@@ -6,12 +6,11 @@ from contextlib import closing
 import numpy as np
 
 from shipdet_engine.engine.grid import OVERLAP, Grid
-from shipdet_engine.engine.scaling import choose_scaling
 from shipdet_engine.engine.source import Source
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.kernels.device import Host
-from shipdet_engine.kernels.tiles import Normalisation
+from shipdet_engine.kernels.tiles import Normalisation, Scaling
 
 USUAL_TILE, MOST_TIMES = 1024, 16
 
@@ -22,11 +21,15 @@ def tiles_for(usual: int, side: int) -> int:
 
 
 def grey_tiles(
-    source: Source, side: int, most: int, value_range: tuple[float, float] | None = None
+    source: Source,
+    side: int,
+    most: int,
+    value_range: tuple[float, float] | None = None,
+    stretch_8_bit: bool = False,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Up to `most` tiles, spread over the scene, each with the valid pixels that it owns."""
     host, grid = Host(), Grid.over(source.shape, side, OVERLAP)
-    scaling = choose_scaling(source, host, value_range)
+    scaling = Scaling(*value_range or (None, None), stretch_8_bit)
     places = [(rows, cols) for rows in grid.rows for cols in grid.cols]
     chosen = {places[i] for i in ((np.arange(most) + 0.5) * len(places) / most).astype(int)}
     reader = TileReader(

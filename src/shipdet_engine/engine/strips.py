@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from shipdet_engine.engine.grid import Grid
-from shipdet_engine.engine.scaling import upload
+from shipdet_engine.engine.scaling import scale_tiles, upload
 from shipdet_engine.engine.source import Source
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.kernels.device import Array, Device
-from shipdet_engine.kernels.tiles import Normalisation, Scaling, Span, Strip, gather_tile
+from shipdet_engine.kernels.tiles import Levels, Normalisation, Scaling, Span, Strip, gather_tile
 
 TileFilter = Callable[[Span, Span], bool]
 
@@ -22,10 +22,10 @@ class Tile:
     strip: Strip
     rows: Span
     cols: Span
-    scaling: Scaling
+    levels: Levels
 
     def gather(self, device: Device, norm: Normalisation, into: Array) -> None:
-        gather_tile(device, self.strip, self.cols.start, self.scaling, norm, into)
+        gather_tile(device, self.strip, self.cols.start, self.levels, norm, into)
 
     def counted(self, device: Device, side: int) -> np.ndarray:
         """On the host, the pixels that it owns and that hold data."""
@@ -73,10 +73,18 @@ class TileReader:
             return []
         with self.watch.stage("read"), self._device.finishing(self._stream):
             strip = self._read(rows.start, min(rows.start + self.grid.tile, self.source.shape[0]))
-            if strip.valid is not None:
-                has_data = self._device.download(strip.valid[rows.owned_in_tile].any(axis=0))
-                columns = [cols for cols in columns if has_data[cols.owned].any()]
-        return [Tile(strip, rows, cols, self.scaling) for cols in columns]
+        with self.watch.stage("scale"), self._device.finishing(self._stream):
+            self.scaling = self.scaling.for_type(strip.pixels.dtype)
+            columns = self._with_data(strip, rows, columns)
+            lefts = [cols.start for cols in columns]
+            strip, levels = scale_tiles(self._device, strip, lefts, self.grid.tile, self.scaling)
+        return [Tile(strip, rows, *each) for each in zip(columns, levels, strict=True)]
+
+    def _with_data(self, strip: Strip, rows: Span, columns: list[Span]) -> list[Span]:
+        if strip.valid is None:
+            return columns
+        has_data = self._device.download(strip.valid[rows.owned_in_tile].any(axis=0))
+        return [cols for cols in columns if has_data[cols.owned].any()]
 
     def _read(self, top: int, bottom: int) -> Strip:
         """Rows shared with the last strip are kept, so that each is decoded and uploaded once."""

@@ -53,6 +53,8 @@ class Manifest:
     answer: StoredFile
     graphs: list[Graph]
     screen: Screen | None = None
+    stretch_8_bit: bool = False  # else 8-bit pixels are its grey levels as they are
+    pixel_range_m: tuple[float, float] | None = None  # other sizes are resampled into it
 
     @property
     def files(self) -> list[StoredFile]:
@@ -83,6 +85,8 @@ class Manifest:
             answer=StoredFile(**entries["answer"]),
             graphs=[Graph(**graph) for graph in entries["graphs"]],
             screen=_screen_of(entries["screen"]) if entries.get("screen") else None,
+            stretch_8_bit=bool(entries.get("stretch_8_bit")),
+            pixel_range_m=_range_of(entries.get("pixel_range_m")),
         )
         manifest._check()
         return manifest
@@ -104,6 +108,15 @@ class Manifest:
 
 def windows_file(dense: Graph) -> str:
     return f"windows.{dense.variant}.onnx"
+
+
+def _range_of(sizes: list[float] | None) -> tuple[float, float] | None:
+    if sizes is None:
+        return None
+    finest, coarsest = map(float, sizes)
+    if not 0 < finest <= coarsest < float("inf"):
+        raise ValueError(f"its pixel range, {finest:g} to {coarsest:g} m, is not one")
+    return finest, coarsest
 
 
 def _screen_of(entries: dict[str, Any]) -> Screen:

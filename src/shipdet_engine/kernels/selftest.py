@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from shipdet_engine.kernels.device import PIXEL_TYPES, Device
 from shipdet_engine.kernels.labelling import Labeller
-from shipdet_engine.kernels.statistics import patch_statistics
-from shipdet_engine.kernels.tiles import Normalisation, Scaling, Span, Stitcher, Strip, gather_tile
+from shipdet_engine.kernels.statistics import CELL_SIDE, cell_statistics
+from shipdet_engine.kernels.tiles import Levels, Normalisation, Span, Stitcher, Strip, gather_tile
 from shipdet_engine.kernels.windows import CELL, gather_windows, scatter_windows, survey_cells
 
 SIDE = 512
@@ -26,15 +26,17 @@ def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) 
     valid = rng.random(pixels.shape) < 0.9
     strip = Strip(device.upload(pixels), device.upload(valid))
     tile = device.xp.empty((SIDE, SIDE), np.float32)
-    gather_tile(device, strip, 37, Scaling(20, 200, 50), Normalisation(40, 20), tile)
-    grey = ((np.where(valid, pixels, 50.0)[:, 37:] - 20) * 255 / 180).clip(0, 255)
-    assert_allclose(device.download(tile), (grey - 40) / 20, atol=1e-4, err_msg="gather_tile")
+    cells = SIDE // CELL_SIDE
+    corners, near_data = np.full((cells + 1,) * 2, 5, "f4"), np.ones((cells, cells), bool)
+    levels = Levels(device.upload(corners), device.upload(near_data), 15, 1.5, 0, 255)
+    gather_tile(device, strip, 37, levels, Normalisation(40, 20), tile)
+    masked: np.ndarray = np.ma.array(pixels, float, mask=~valid)[:, 37:]
+    expected = (((masked - 20) * 1.5).clip(0, 255) - 40) / 20
+    assert_allclose(device.download(tile), expected, atol=1e-4, err_msg="gather_tile")
 
-    found = patch_statistics(device, strip.pixels, strip.valid, CELL, np.arange(0, SIDE, CELL))
-    patches: np.ndarray = np.ma.array(pixels, float, mask=~valid)[:, :SIDE].reshape(
-        -1, CELL, SIDE // CELL, CELL
-    )
-    assert_allclose(found["mean"], patches.mean(axis=(1, 3)).ravel(), err_msg="patch_statistics")
+    means = masked.reshape(cells, CELL_SIDE, cells, CELL_SIDE).mean(axis=(1, 3))
+    found = cell_statistics(device, strip, 37, SIDE)["mean"]
+    assert_allclose(found, means, atol=1e-3, err_msg="cell_statistics")
 
 
 def _check_windows(device: Device, rng: np.random.Generator) -> None:

@@ -1,22 +1,24 @@
-"""Statistics of small patches of a scene."""
+"""Statistics of the small square cells of a tile."""
 
 import numpy as np
 
-from shipdet_engine.kernels.device import PIXEL_TYPES, Array, Device
+from shipdet_engine.kernels.device import PIXEL_TYPES, Device
+from shipdet_engine.kernels.tiles import Strip
 
-FIELDS = "count", "mean", "least", "peak", "noise"
-PATCH = np.dtype([(name, "f8") for name in FIELDS])
+CELL_SIDE = 16
+FIELDS = "count", "mean", "least", "peak", "bright", "noise"
+CELL = np.dtype([(name, "f8") for name in FIELDS])
 
 
-def patch_statistics(
-    device: Device, pixels: Array, valid: Array | None, side: int, lefts: np.ndarray
-) -> np.ndarray:
-    """A PATCH for each of `lefts` in each band of `side` rows. Noise is the mean neighbour step."""
-    bands, width = len(pixels) // side, pixels.shape[1]
-    table = device.xp.empty((bands * len(lefts), len(FIELDS)), np.float64)
+def cell_statistics(device: Device, strip: Strip, left: int, side: int) -> np.ndarray:
+    """On the host, rows by columns of CELL for the tile at `left`. statistics.cu explains them."""
+    height, width = strip.pixels.shape
+    columns = min(side, width - left)
+    shape = -(-height // CELL_SIDE), -(-columns // CELL_SIDE), len(FIELDS)
+    table = device.xp.empty(shape, np.float64)
     device.launch(
-        f"patch_statistics<{PIXEL_TYPES[pixels.dtype]}>",
-        len(table) * side * side,
-        *(pixels, valid, width, side, bands, device.upload(lefts), len(lefts), table),
+        f"cell_statistics<{PIXEL_TYPES[strip.pixels.dtype]}>",
+        height * columns // 4,
+        *(strip.pixels, strip.valid, height, width, left, columns, table),
     )
-    return device.download(table).view(PATCH)[:, 0]
+    return device.download(table).view(CELL)[..., 0]

@@ -1,6 +1,6 @@
 """Gathers tiles from a strip of the scene, and stitches their logits back as runs of foreground."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,15 +36,30 @@ class Span:
 
 @dataclass(frozen=True)
 class Scaling:
-    """`low` becomes grey 0 and `high` grey 255. Nodata is read as `fill`, the level of the sea."""
+    """`low` becomes grey 0 and `high` grey 255. Without them, each tile's sea is levelled.
 
+    8-bit pixels then go in as they are, unless `stretch_8_bit`.
+    """
+
+    low: float | None = None
+    high: float | None = None
+    stretch_8_bit: bool = False
+
+    def for_type(self, dtype: np.dtype) -> "Scaling":
+        as_it_is = self.low is None and dtype == np.uint8 and not self.stretch_8_bit
+        return replace(self, low=0.0, high=255.0) if as_it_is else self
+
+
+@dataclass(frozen=True)
+class Levels:
+    """How one tile's pixels become grey levels. The arrays are on the device; see tiles.cu."""
+
+    corners: Array
+    near_data: Array
     low: float
-    high: float
-    fill: float
-
-    @property
-    def gain(self) -> float:
-        return 255 / (self.high - self.low)
+    gain: float
+    sea_grey: float
+    knee: float
 
 
 @dataclass(frozen=True)
@@ -59,15 +74,14 @@ class Normalisation:
 
 
 def gather_tile(
-    device: Device, strip: Strip, left: int, scaling: Scaling, norm: Normalisation, tile: Array
+    device: Device, strip: Strip, left: int, levels: Levels, norm: Normalisation, tile: Array
 ) -> None:
-    fill_grey = (scaling.fill - scaling.low) * scaling.gain
-    levels = scaling.low, scaling.gain, fill_grey, norm.mean, norm.deviation
+    numbers = levels.low, levels.gain, levels.sea_grey, levels.knee, norm.mean, norm.deviation
     device.launch(
         f"gather_tile<{PIXEL_TYPES[strip.pixels.dtype]}>",
-        tile.size,
-        *(strip.pixels, strip.valid, *strip.pixels.shape, left, *map(float, levels)),
-        *(tile.shape[-1], tile),
+        tile.size // 4,
+        *(strip.pixels, strip.valid, *strip.pixels.shape, left, levels.corners, levels.near_data),
+        *(*map(float, numbers), tile.shape[-1], tile),
     )
 
 

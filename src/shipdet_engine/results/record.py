@@ -42,7 +42,7 @@ class RunRecord(_OnDisk):
     batch: int
     settings: dict[str, Any]
     threshold: float
-    scaling: dict[str, float]
+    scaling: dict[str, Any]
     counts: Counts
     seconds: Seconds
     screen: dict[str, Any] | None

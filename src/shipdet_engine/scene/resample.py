@@ -67,4 +67,6 @@ class Resampled:
             weight = resized(strip.valid)
             pixels = resized(np.where(strip.valid, strip.pixels, 0)) / np.maximum(weight, 1e-6)
             valid = weight > 0.5
+        if strip.pixels.dtype == np.uint8:  # which some models take as they are
+            pixels = pixels.round().clip(0, 255).astype(np.uint8)
         return pixels, valid

@@ -56,7 +56,7 @@ void expose(py::module_& module, const std::string& name, void (*kernel)(Paramet
 
 template <class Pixel>
 void expose_for_pixel(py::module_& module, const std::string& pixel) {
-  expose(module, "patch_statistics<" + pixel + ">", patch_statistics<Pixel>);
+  expose(module, "cell_statistics<" + pixel + ">", cell_statistics<Pixel>);
   expose(module, "gather_tile<" + pixel + ">", gather_tile<Pixel>);
 }
 

@@ -16,6 +16,8 @@ using Byte = unsigned char;
 // A block takes a row and its threads take neighbouring columns, so loads coalesce.
 #define FOR_EACH_ROW(row, n) for (Index row = blockIdx.x; row < (n); row += gridDim.x)
 #define FOR_EACH_COLUMN(col, n) for (Index col = threadIdx.x; col < (n); col += blockDim.x)
+#define FOR_LANES(i, n) for (int i = 0; i < (n); ++i)
+#define UNROLLED
 
 HELPER Index atomic_add(Index* at, Index value) { return atomicAdd((unsigned long long*)at, (unsigned long long)value); }
 HELPER void atomic_max(Index* at, Index value) { atomicMax(at, value); }
@@ -25,6 +27,9 @@ HELPER bool atomic_replace(Index* at, Index expected, Index value) {
   return Index(atomicCAS((unsigned long long*)at, (unsigned long long)expected, (unsigned long long)value)) == expected;
 }
 HELPER int bits_of(float value) { return __float_as_int(value); }
+HELPER float not_a_number() { return __int_as_float(0x7fc00000); }
+HELPER float magnitude(float value) { return fabsf(value); }
+HELPER double square_root(double value) { return sqrt(value); }
 // Threads test their own columns at full memory speed; a pass over the row would only add work.
 HELPER bool may_exceed(const float*, Index, float) { return true; }
 
@@ -44,6 +49,9 @@ inline thread_local Share share;
        i = share.backwards ? (n) - 1 - step_ : step_, step_ < end_; ++step_)
 #define FOR_EACH_ROW FOR_EACH
 #define FOR_EACH_COLUMN(col, n) for (Index col = 0; col < (n); ++col)
+// A short loop for one thread. Unrolled, it would not become vector instructions.
+#define FOR_LANES(i, n) _Pragma("GCC unroll 1") for (int i = 0; i < (n); ++i)
+#define UNROLLED _Pragma("GCC unroll 16")
 
 HELPER Index atomic_add(Index* at, Index value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
 HELPER Index atomic_load(const Index* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }
@@ -59,6 +67,9 @@ HELPER int bits_of(float value) {
   __builtin_memcpy(&bits, &value, sizeof bits);
   return bits;
 }
+HELPER float not_a_number() { return __builtin_nanf(""); }
+HELPER float magnitude(float value) { return __builtin_fabsf(value); }
+HELPER double square_root(double value) { return __builtin_sqrt(value); }
 // This loop vectorises, and lets nearly every row skip the one that cannot. NaN counts as exceeding.
 HELPER bool may_exceed(const float* values, Index count, float limit) {
   int any = 0;

@@ -1,38 +1,79 @@
-// Statistics of small square patches, from which the scene's stretch is chosen.
+// Statistics of the cells of a tile, from which its fill and its grey levels are found.
+// The tile starts at column `left` of a strip of `height` x `width`, and has `columns` of its pixels.
 
-// `pixels` is a stack of bands, each `side` rows of `width`. A patch starts at each of `lefts` in
-// each band, and gets a row of `table`: valid pixels, mean, minimum, maximum, and the mean step
-// between neighbours. `valid` is null where every pixel is.
+constexpr int CELL_SIDE = 16, CELL_AREA = CELL_SIDE * CELL_SIDE;
+
+template <int count>
+HELPER bool all_valid(const bool* valid, Index first) {
+  Byte all = 1;
+  if (valid) FOR_LANES(i, count) all &= ((const Byte*)valid)[first + i];
+  return all;
+}
+
+// Each cell gets a row of `table`: its valid pixels, their mean, least and peak, the highest value
+// that two pixels one above the other reach, and the noise. `valid` is null where every pixel is.
 template <class Pixel>
-KERNEL patch_statistics(const Pixel* pixels, const bool* valid, Index width, Index side, Index bands,
-                        const Index* lefts, Index across, double* table) {
-  FOR_EACH(patch, bands * across) {
-    const Index left = lefts[patch % across], columns = lesser(side, width - left);
-    const Index corner = patch / across * side * width + left;
-    double count = 0, sum = 0, least = 0, peak = 0, pairs = 0, steps = 0;
-    for (Index row = 0; row < side; ++row) {
-      for (Index col = 0; col < columns; ++col) {
-        const Index at = corner + row * width + col;
-        if (valid && !valid[at]) continue;
-        const double value = pixels[at];
-        least = count ? lesser(least, value) : value;
-        peak = count ? greater(peak, value) : value;
-        count += 1;
-        sum += value;
-        const Index neighbours[] = {col ? at - 1 : -1, row ? at - width : -1};
-        for (Index neighbour : neighbours) {
-          if (neighbour < 0 || (valid && !valid[neighbour])) continue;
-          const double step = value - pixels[neighbour];
-          steps += greater(step, -step);
-          pairs += 1;
-        }
+KERNEL cell_statistics(const Pixel* pixels, const bool* valid, Index height, Index width, Index left, Index columns,
+                       double* table) {
+  const Index across = (columns + CELL_SIDE - 1) / CELL_SIDE, down = (height + CELL_SIDE - 1) / CELL_SIDE;
+  FOR_EACH(cell, down * across) {
+    const Index top = cell / across * CELL_SIDE, start = cell % across * CELL_SIDE;
+    const Index rows = lesser(Index(CELL_SIDE), height - top), cols = lesser(Index(CELL_SIDE), columns - start);
+    // What is missing is NaN, which every comparison below passes over.
+    float values[CELL_AREA + CELL_SIDE];
+    for (int row = 0; row <= CELL_SIDE; ++row) {
+      const Index first = (top + row) * width + left + start;
+      float* line = values + row * CELL_SIDE;
+      if (row < rows && cols == CELL_SIDE && all_valid<CELL_SIDE>(valid, first)) {
+        FOR_LANES(col, CELL_SIDE) line[col] = pixels[first + col];
+      } else {
+        for (int col = 0; col < CELL_SIDE; ++col)
+          line[col] = row < rows && col < cols && (!valid || valid[first + col]) ? pixels[first + col] : not_a_number();
       }
     }
-    double* out = table + 5 * patch;
-    out[0] = count;
-    out[1] = count ? sum / count : 0;
-    out[2] = least;
-    out[3] = peak;
-    out[4] = pairs ? steps / pairs : 0;
+    float origin = 0;  // sums start from a pixel, since floats are too coarse for a large offset
+    for (int at = 0; at < CELL_AREA; ++at) {
+      if (values[at] != values[at]) continue;
+      origin = values[at];
+      break;
+    }
+
+    enum { COUNT, SUM, LEAST, PEAK, BRIGHT, PAIRS, MOVES, STEPS, TOTALS };
+    float totals[TOTALS][CELL_SIDE];
+    FOR_LANES(col, CELL_SIDE) {
+      float count = 0, sum = 0, least = origin, peak = origin, bright = -3.4e38f, pairs = 0, moves = 0, steps = 0;
+      const float inner = col < CELL_SIDE - 1 ? 0 : not_a_number();
+      UNROLLED for (int row = 0; row < CELL_SIDE; ++row) {
+        const float* at = values + row * CELL_SIDE + col;
+        const float value = at[0], below = at[CELL_SIDE], right = at[1] + inner;
+        const float fall = magnitude(value - below), rise = magnitude(value - right);
+        count += value == value ? 1.f : 0.f;
+        sum += value == value ? value - origin : 0.f;
+        least = lesser(value, least);
+        peak = greater(value, peak);
+        bright = greater(fall == fall ? lesser(value, below) : bright, bright);
+        pairs += (fall == fall ? 1.f : 0.f) + (rise == rise ? 1.f : 0.f);
+        moves += (fall > 0 ? 1.f : 0.f) + (rise > 0 ? 1.f : 0.f);
+        steps += greater(fall, 0.f) + greater(rise, 0.f);
+      }
+      totals[COUNT][col] = count, totals[SUM][col] = sum, totals[LEAST][col] = least, totals[PEAK][col] = peak;
+      totals[BRIGHT][col] = bright, totals[PAIRS][col] = pairs, totals[MOVES][col] = moves, totals[STEPS][col] = steps;
+    }
+    float all[TOTALS];
+    for (int total = 0; total < TOTALS; ++total) all[total] = totals[total][0];
+    UNROLLED for (int col = 1; col < CELL_SIDE; ++col) {
+      all[COUNT] += totals[COUNT][col], all[SUM] += totals[SUM][col], all[PAIRS] += totals[PAIRS][col];
+      all[MOVES] += totals[MOVES][col], all[STEPS] += totals[STEPS][col];
+      all[LEAST] = lesser(totals[LEAST][col], all[LEAST]), all[PEAK] = greater(totals[PEAK][col], all[PEAK]);
+      all[BRIGHT] = greater(totals[BRIGHT][col], all[BRIGHT]);
+    }
+    double* out = table + 6 * cell;
+    out[0] = all[COUNT];
+    out[1] = origin + double(all[SUM]) / greater(all[COUNT], 1.f);
+    out[2] = all[LEAST];
+    out[3] = all[PEAK];
+    out[4] = greater(all[BRIGHT], all[LEAST]);
+    // Coarse numbers hide most steps, so this lies between the mean step and the mean of those not zero.
+    out[5] = all[MOVES] ? all[STEPS] / square_root(double(all[PAIRS]) * all[MOVES]) : 0;
   }
 }

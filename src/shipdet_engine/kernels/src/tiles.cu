@@ -20,24 +20,70 @@ HELPER Index reflect(Index at, Index size) {
   return at < size ? at : 2 * size - 1 - at;
 }
 
-// Maps `low` to grey 0 and `low` + 255 / `gain` to 255, clips, and normalises for the network.
+constexpr int GAP_REACH = CELL_SIDE;  // pixels that nodata looks each way for its surroundings
+
+// Nodata takes the line across its gap, the narrower way, and fades to `sea` where no data is in reach.
+// `at` is in the strip, and (`row`, `col`) in the tile.
 template <class Pixel>
-KERNEL gather_tile(const Pixel* pixels, const bool* valid, Index height, Index width, Index left, double low,
-                   double gain, double fill_grey, double mean, double deviation, Index side, float* tile) {
+HELPER float bridged(const Pixel* pixels, const bool* valid, Index at, Index row, Index col, Index height, Index width,
+                     Index columns, float sea) {
+  const Index strides[] = {-width, width, -1, 1}, rooms[] = {row, height - 1 - row, col, columns - 1 - col};
+  float ends[4], distances[4], total = 0, weights = 0;
+  for (int way = 0; way < 4; ++way) {
+    const Index room = lesser(rooms[way], Index(GAP_REACH));
+    Index steps = 1;
+    while (steps <= room && !valid[at + steps * strides[way]]) ++steps;
+    ends[way] = steps <= room ? pixels[at + steps * strides[way]] - sea : 0;
+    distances[way] = steps <= room ? steps : GAP_REACH + 1;
+  }
+  for (int way = 0; way < 4; way += 2) {
+    const float gap = distances[way] + distances[way + 1], weight = 1 / (gap * gap * gap * gap);
+    total += weight / gap * (ends[way] * distances[way + 1] + ends[way + 1] * distances[way]);
+    weights += weight;
+  }
+  return sea + total / weights;
+}
+
+// Grey is (pixel - `low` - level) * `gain` + `sea_grey`, bent above `knee` so as never to pass 255.
+// The level runs linearly between `corners`, which has one for each corner of the tile's cells.
+// `near_data` marks the cells whose nodata has data in reach.
+template <class Pixel>
+KERNEL gather_tile(const Pixel* pixels, const bool* valid, Index height, Index width, Index left, const float* corners,
+                   const bool* near_data, double low, double gain, double sea_grey, double knee, double mean,
+                   double deviation, Index side, float* tile) {
   // `low` is split in two, since a float alone is too coarse for a faint scene on a large offset.
-  const float coarse = low, fine = low - coarse, scale = gain, fill = fill_grey;
+  const float coarse = low, fine = low - coarse, scale = gain, sea = sea_grey, bend = knee, room = 255 - knee;
   const float centre = mean, spread = 1 / deviation;
-  const auto normalised = [=](float grey) { return (lesser(greater(grey, 0.f), 255.f) - centre) * spread; };
-  const auto scaled = [=](float value) { return normalised((value - coarse - fine) * scale); };
-  FOR_EACH_ROW(row, side) {
-    const Index first = reflect(row, height) * width;
-    float* out = tile + row * side;
-    if (!valid && left + side <= width) {
-      FOR_EACH_COLUMN(col, side) out[col] = scaled(pixels[first + left + col]);
-    } else {
-      FOR_EACH_COLUMN(col, side) {
-        const Index at = first + (left + col < width ? left + col : reflect(left + col, width));
-        out[col] = !valid || valid[at] ? scaled(pixels[at]) : normalised(fill);
+  const auto scaled = [=](float value, float level) {
+    const float grey = greater((value - coarse - fine - level) * scale + sea, 0.f);
+    const float over = lesser(greater(grey - bend, 1e-9f), 1e9f);
+    return (lesser(grey, bend) + room * over / (room + over) - centre) * spread;
+  };
+  const Index columns = lesser(side, width - left), across = (columns + CELL_SIDE - 1) / CELL_SIDE;
+  FOR_EACH_ROW(tile_row, side) {
+    const Index row = reflect(tile_row, height), first = row * width + left;
+    const float *above = corners + row / CELL_SIDE * (across + 1), *below = above + across + 1;
+    const float down = (row % CELL_SIDE + 0.5f) / CELL_SIDE;
+    const auto edge = [=](Index cell) { return above[cell] + down * (below[cell] - above[cell]); };
+    const auto level = [](float from, float to, int col) { return from + (col + 0.5f) * ((to - from) / CELL_SIDE); };
+    FOR_EACH_COLUMN(cell, (side + CELL_SIDE - 1) / CELL_SIDE) {
+      const Index start = cell * CELL_SIDE;
+      float* out = tile + tile_row * side + start;
+      if (start + CELL_SIDE <= columns && all_valid<CELL_SIDE>(valid, first + start)) {
+        const float from = edge(cell), to = edge(cell + 1);
+        FOR_LANES(i, CELL_SIDE) out[i] = scaled(pixels[first + start + i], level(from, to, i));
+        continue;
+      }
+      for (Index i = 0; i < lesser(Index(CELL_SIDE), side - start); ++i) {
+        const Index col = start + i < columns ? start + i : reflect(start + i, columns), own = col / CELL_SIDE;
+        const Index at = first + col;
+        const bool missing = valid && !valid[at];
+        if (missing && !near_data[row / CELL_SIDE * across + own]) {
+          out[i] = (sea - centre) * spread;
+          continue;
+        }
+        const float here = level(edge(own), edge(own + 1), col % CELL_SIDE), water = coarse + fine + here;
+        out[i] = scaled(missing ? bridged(pixels, valid, at, row, col, height, width, columns, water) : pixels[at], here);
       }
     }
   }
