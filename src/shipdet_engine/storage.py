@@ -1,26 +1,42 @@
-"""Where caches live, and how files appear whole or not at all."""
+"""Where caches live, how files appear whole or not at all, and how runs take turns on them."""
 
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from shipdet_engine.errors import OutputError
 
 
+class BusyError(Exception):
+    """Another process or thread holds the lock."""
+
+
 def cache_folder(name: str) -> Path:
+    """It need not exist."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("SHIPDET_CACHE") or user_cache / "shipdet-engine") / name
+    return Path(os.environ.get("SHIPDET_CACHE") or user_cache / "shipdet-engine") / name
+
+
+def keep_in_cache(target: Path, data: bytes) -> None:
+    """A cache only saves time, so one that is read-only or full stops nothing."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, data)
     except OSError as error:
-        raise OutputError(
-            f"{folder}: {error.strerror}; set SHIPDET_CACHE to a writable folder"
-        ) from None
-    return folder
+        warn_of_cache(target.parent.parent, error.strerror)
+
+
+@cache
+def warn_of_cache(folder: Path, cause: str | None) -> None:
+    """Once."""
+    advice = "set SHIPDET_CACHE to a writable folder, or every start will be slow"
+    logging.getLogger(__name__).warning(f"{folder}: cannot write the cache: {cause}; {advice}")
 
 
 def check_folder(folder: Path) -> None:
@@ -46,11 +62,34 @@ def scratch_beside(target: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def write_atomically(target: Path, data: bytes) -> None:
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the target's place only once it is whole."""
     with scratch_beside(target) as scratch:
-        (scratch / "file").write_bytes(data)
-        flush_to_disk(scratch / "file")
-        (scratch / "file").replace(target)
+        yield (draft := scratch / target.name)
+        flush_to_disk(draft)
+        draft.replace(target)
+
+
+def write_atomically(target: Path, data: bytes) -> None:
+    with replacing(target) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """The system frees the lock if its holder is killed. Otherwise no file is left behind."""
+    from filelock import FileLock, Timeout
+
+    try:
+        held = FileLock(path).acquire(blocking=wait)
+    except Timeout:
+        raise BusyError(path) from None
+    with held:
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)  # filelock sees this, and has any waiter open a new one
 
 
 def flush_to_disk(path: Path) -> None:

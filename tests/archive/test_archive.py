@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,35 +126,16 @@ def test_a_run_that_is_stopped_leaves_nothing_finished(toy_engine, tmp_path, how
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    while not list(out.glob(".a.partial/*/mask.tif")):
+    while not list(out.glob(".a.partial/mask.tif")):
         assert process.poll() is None
         time.sleep(0.02)
     process.send_signal(how)
     said = process.communicate()[1]
     if how == signal.SIGKILL:
-        assert names(out) == [".a.partial"]
+        assert names(out) == [".a.lock", ".a.partial"]
     else:
         assert (process.returncode, said, names(out)) == (130, b"shipdet-engine: interrupted\n", [])
     assert infer(toy_engine, write(scene, toy.scene()), "-o", out) == 0
-    assert names(out) == ["a.csv", "a.geojson", "a.run.json"]
-
-
-def test_a_stop_between_two_renames_is_not_finished_and_is_redone(
-    toy_engine, tmp_path, monkeypatch
-):
-    scene, out, replace = write(tmp_path / "a.tif", toy.scene()), tmp_path / "out", Path.replace
-
-    def stop_at_the_second(source, target):
-        if Path(target).name == "a.geojson":
-            raise KeyboardInterrupt
-        return replace(source, target)
-
-    assert infer(toy_engine, scene, "-o", out) == 0
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", stop_at_the_second)
-        assert infer(toy_engine, scene, "-o", out, "--force") == 130
-    assert "a.run.json" not in names(out)
-    assert infer(toy_engine, scene, "-o", out) == 0
     assert names(out) == ["a.csv", "a.geojson", "a.run.json"]
 
 

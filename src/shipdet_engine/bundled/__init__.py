@@ -2,15 +2,24 @@
 
 import json
 import shutil
+import tempfile
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shipdet_engine.errors import EngineError, SettingsError
+from shipdet_engine.format.folder import MANIFEST as INDEX
 from shipdet_engine.format.folder import Engine
 from shipdet_engine.format.known_answer import packed, unpacked
-from shipdet_engine.format.manifest import Manifest
-from shipdet_engine.storage import cache_folder, scratch_beside, sha256, write_atomically
+from shipdet_engine.format.manifest import Manifest, StoredFile
+from shipdet_engine.storage import (
+    cache_folder,
+    scratch_beside,
+    sha256,
+    warn_of_cache,
+    write_atomically,
+)
 
 if TYPE_CHECKING:  # a warm start needs no onnx
     from shipdet_engine.export.draft import EngineDraft
@@ -59,18 +68,42 @@ def made_from() -> list[Path]:
 
 def bundled_engine(fast: bool = False) -> Engine:
     name = sha256(b"".join(path.read_bytes() for path in made_from()))[:16] + "-fast" * fast
-    folder = cache_folder("bundled") / name
-    with suppress(EngineError):
-        engine = Engine(folder)
-        if all((folder / stored.file).exists() for stored in engine.manifest.files):
-            return engine
-    if folder.exists():  # a cache cleaner took some of it
-        shutil.rmtree(folder, ignore_errors=True)
+    return _CachedEngine(cache_folder("bundled") / name, fast)
 
-    draft = bundled_draft()
-    with scratch_beside(folder) as scratch:
-        (scratch / "engine").mkdir()
-        (draft if fast else draft.only("fp32", "fp16")).write(scratch / "engine")
-        with suppress(OSError):  # another process has just made the same
-            (scratch / "engine").rename(folder)
-    return Engine(folder)
+
+class _CachedEngine(Engine):
+    """Made again whenever a file of it turns out to be missing or damaged."""
+
+    def __init__(self, folder: Path, fast: bool) -> None:
+        self.folder, self._fast = folder, fast
+        with suppress(EngineError):
+            super().__init__(folder)
+            if all((folder / stored.file).exists() for stored in self.manifest.files):
+                return
+        self._make()
+
+    def read(self, stored: StoredFile) -> bytes:
+        with suppress(EngineError):
+            return super().read(stored)
+        self._make()
+        return super().read(next(each for each in self.manifest.files if each.file == stored.file))
+
+    def _make(self) -> None:
+        draft, folder = bundled_draft(), self.folder
+        draft = draft if self._fast else draft.only("fp32", "fp16")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with scratch_beside(folder) as scratch:
+                # File by file, since another process may be reading or making the same.
+                for name in [*(each.file for each in draft.write(scratch).manifest.files), INDEX]:
+                    (scratch / name).replace(folder / name)
+        except OSError as error:
+            warn_of_cache(folder.parent.parent, error.strerror)
+            folder = Path(tempfile.mkdtemp(prefix="shipdet-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            try:
+                draft.write(folder)
+            except OSError as error:
+                cause = f"no room for the bundled model here or in the cache: {error.strerror}"
+                raise EngineError(f"{folder.parent}: {cause}") from None
+        super().__init__(folder)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from rasterio import Affine
 
+from shipdet_engine.archive.naming import name_scenes
 from shipdet_engine.archive.scene_run import Outcome, Request, SceneRun
 from shipdet_engine.data.generate import generate_scene
 from shipdet_engine.detector import load_engine
@@ -14,6 +15,7 @@ from shipdet_engine.errors import ShipdetError
 from shipdet_engine.kernels.tiles import Scaling
 from shipdet_engine.results.geotiff import write_geotiff
 from shipdet_engine.results.pictures import marked_overview
+from shipdet_engine.scene.origin import Origin
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import check_folder
@@ -38,7 +40,8 @@ def run_demo(folder: Path) -> Demo:
     write_geotiff(path, pixels, PLACE)
 
     request = Request(folder, Settings(), ("mask.tif", "html"), force=True)
-    outcome = SceneRun(load_engine(), request, path, stem_is_shared=False).run()
+    [named] = name_scenes([Origin.of(path)], folder)
+    outcome = SceneRun(load_engine(), request, named).run()
     if outcome.record is None:
         raise ShipdetError(outcome.error)
     table = folder / outcome.record["outputs"]["csv"]

@@ -3,27 +3,32 @@
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing, nullcontext
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
-from tqdm import tqdm
-
-from shipdet_engine.archive.cluster import run_on_cluster
+from shipdet_engine.archive.gathering import Table
 from shipdet_engine.archive.local import run_locally
+from shipdet_engine.archive.naming import NamedScene, name_scenes
 from shipdet_engine.archive.scene_run import Outcome, Request
+from shipdet_engine.cli.json_line import json_line
 from shipdet_engine.cli.options import (
     add_engine_options,
     add_pixel_options,
     complain,
+    counted,
     engine_options,
     printable,
     without_native_stderr,
 )
+from shipdet_engine.cli.progress import ProgressBar
 from shipdet_engine.cli.summary import summary
 from shipdet_engine.detector import load_engine
-from shipdet_engine.scene.listing import list_scenes
+from shipdet_engine.errors import SceneError
+from shipdet_engine.scene.listing import find_scenes
+from shipdet_engine.scene.origin import Origin
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import check_folder
 
@@ -37,7 +42,7 @@ EXTRAS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "scenes", type=Path, nargs="+", metavar="SCENE", help="a raster, or a folder of them"
+        "scenes", nargs="+", metavar="SCENE", help="a raster, a product, a URL, or a folder of them"
     )
     group = parser.add_argument_group("output")
     group.add_argument(
@@ -45,21 +50,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for option, (_, text) in EXTRAS.items():
         group.add_argument(f"--{option}", action="store_true", help=text)
+    group.add_argument(
+        "--downlink",
+        type=int,
+        metavar="BYTES",
+        help="also write STEM.downlink.zip, this small",
+    )
+    group.add_argument(
+        "--table", type=Path, metavar="FILE", help="every scene's ships in one .csv or .gpkg"
+    )
+    group.add_argument("--json", action="store_true", help="print each scene's line as JSON")
+    group = parser.add_argument_group("archives")
+    group.add_argument("--watch", action="store_true", help="stay, and take scenes as they arrive")
     group.add_argument("--force", action="store_true", help="redo scenes that are already finished")
     group.add_argument(
         "--scheduler", metavar="ADDRESS", help="spread the scenes over this Dask cluster"
     )
     add_engine_options(parser)
-    add_pixel_options(parser).add_argument(
+    group = add_pixel_options(parser)
+    group.add_argument(
         "--resample", type=float, metavar="METRES", help="search at this ground pixel size"
     )
+    group.add_argument("--time", metavar="TIME", help="when the scene was taken, in ISO 8601")
     group = parser.add_argument_group("filters")
     group.add_argument(
         "--bbox", type=float, nargs=4, metavar=tuple("WSEN"), help="only here, in degrees"
     )
     group.add_argument(
-        "--exclude", type=Path, metavar="FILE", help="land and platforms, as GeoJSON"
+        "--exclude",
+        type=Path,
+        metavar="FILE",
+        help="land and platforms: Shapefile, GeoPackage or GeoJSON",
     )
+    group.add_argument("--shore", type=float, metavar="METRES", help="widen --exclude by this")
     for size, unit in (("area", "PX"), ("length", "METRES")):
         for end in ("min", "max"):
             group.add_argument(f"--{end}-{size}", type=float, metavar=unit)
@@ -68,50 +91,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
     extras = tuple(kind for option, (kind, _) in EXTRAS.items() if getattr(options, option))
-    request = Request(options.output, settings, extras, options.force)
-    scenes, faults = list_scenes(options.scenes)
-    for fault in faults:
-        complain(str(fault))
+    request = Request(options.output, settings, extras, options.force, options.downlink)
     if settings.exclude:
         from shipdet_engine.scene.area import read_shapes
 
         read_shapes(Path(settings.exclude))  # so that a bad file is reported once, and at once
     check_folder(request.folder)
+    inference = Inference(options, request)
 
-    tally: Counter[str] = Counter()
-    quiet = without_native_stderr() if options.mask or options.logits else nullcontext()
-    with quiet, closing(_outcomes(options, request, scenes)) as outcomes:
-        for outcome in outcomes:
-            if outcome.error:
-                complain(outcome.error)
-            else:
-                print(summary(outcome, request.folder), flush=True)
-            tally["failed" if outcome.error else "skipped" if outcome.skipped else "done"] += 1
-    if len(scenes) > 1:
+    with without_native_stderr() if options.mask or options.logits else nullcontext():
+        if options.watch:
+            from shipdet_engine.archive.watch import watch
+
+            for arrivals in watch(options.scenes):
+                named = name_scenes(arrivals.present, request.folder)
+                inference.run([s for s in named if s.origin in arrivals.ready], arrivals.faults)
+        scenes, faults = find_scenes(options.scenes)
+        tally = inference.run(name_scenes(scenes, request.folder), faults)
+    if len(scenes) > 1 and not options.json:
         counts = ", ".join(f"{tally[state]} {state}" for state in ("done", "skipped", "failed"))
         print(f"{len(scenes)} scenes: {counts}")
     return 1 if faults or tally["failed"] else 0
 
 
-def _outcomes(
-    options: argparse.Namespace, request: Request, scenes: list[Path]
-) -> Generator[Outcome, None, None]:
-    engine = engine_options(options)
-    if options.scheduler:
-        yield from run_on_cluster(options.scheduler, engine, request, scenes)
-        return
-    bars: list[tqdm] = []
+class Inference:
+    """Runs lists of scenes on one warm engine, and prints what comes of them."""
 
-    def show(scene: Path, passed: int, tiles: int) -> None:
-        if not bars:
-            name = printable(scene.name)
-            bars.append(tqdm(desc=name, total=tiles, unit="tile", leave=False, smoothing=0))
-        bars[0].update(passed - bars[0].n)
+    def __init__(self, options: argparse.Namespace, request: Request) -> None:
+        self._as_json, self._folder, self._bar = options.json, request.folder, ProgressBar()
+        self._table = Table(options.table, request.folder) if options.table else None
+        self._outcomes: Callable[[list[NamedScene]], Generator[Outcome, None, None]]
+        engine = engine_options(options)
+        if options.scheduler:
+            from shipdet_engine.archive.cluster import run_on_cluster
 
-    outcomes = run_locally(
-        load_engine(**engine), request, scenes, show if sys.stderr.isatty() else None
-    )
-    for outcome in outcomes:
-        if bars:
-            bars.pop().close()
-        yield outcome
+            cluster = options.scheduler, engine, options.threads
+            self._outcomes = partial(run_on_cluster, *cluster, request)
+        else:
+            show = self._bar.show if sys.stderr.isatty() else None
+            self._outcomes = partial(run_locally, load_engine(**engine), request, on_progress=show)
+
+    def run(self, scenes: list[NamedScene], faults: list[SceneError]) -> Counter[str]:
+        if self._table:
+            self._table.check(scenes)
+        for fault in map(str, faults):
+            self._print(Outcome(Origin.of(fault.partition(": ")[0]), error=fault))
+        tally: Counter[str] = Counter()
+        with closing(self._outcomes(scenes)) as outcomes:
+            for outcome in outcomes:
+                self._print(outcome)
+                tally[outcome.status] += 1
+                if self._table and outcome.record:
+                    self._table.add(outcome.scene, outcome.record["outputs"]["csv"])
+        # A run in which nothing worked must not empty an earlier table.
+        if self._table and tally["done"] + tally["skipped"]:
+            ships = counted(self._table.write(), "ship")
+            if not self._as_json:
+                print(printable(f"{ships} in all -> {self._table.path}"), flush=True)
+        return tally
+
+    def _print(self, outcome: Outcome) -> None:
+        with self._bar.hidden():
+            if outcome.error:
+                complain(outcome.error)
+            if self._as_json:
+                print(json_line(outcome, self._folder), flush=True)
+            elif not outcome.error:
+                print(summary(outcome, self._folder), flush=True)

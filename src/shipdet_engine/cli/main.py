@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import os
 import signal
 import sys
@@ -19,6 +20,13 @@ INTERRUPTED = 130
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from shipdet_engine.cli.options import complain
+
+        complain(record.getMessage())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,6 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str]) -> int:
+    logging.getLogger("shipdet_engine").handlers = [Notices()]
     try:
         options = _parser(arguments).parse_args(arguments)
         from shipdet_engine.kernels.device import limit_threads
@@ -51,9 +60,7 @@ def _run(arguments: Sequence[str]) -> int:
         status, cause = 1, f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except KeyboardInterrupt:
         status, cause = INTERRUPTED, "interrupted"
-    from shipdet_engine.cli.options import complain
-
-    complain(cause)
+    logging.getLogger(__name__).error(cause)
     return status
 
 

@@ -4,7 +4,7 @@ import json
 import zlib
 from dataclasses import dataclass
 
-from shipdet_engine.storage import cache_folder, sha256, write_atomically
+from shipdet_engine.storage import cache_folder, keep_in_cache, sha256
 
 
 @dataclass(frozen=True)
@@ -41,4 +41,4 @@ class PlanSlot:
             "lanes": plan.lanes,
             "limited_at": plan.limited_at,
         }
-        write_atomically(self.path, json.dumps(header).encode() + b"\n" + plan.data)
+        keep_in_cache(self.path, json.dumps(header).encode() + b"\n" + plan.data)

@@ -58,3 +58,6 @@ def _measure_hulls(ships: np.ndarray, blobs: np.ndarray, to_metres: np.ndarray) 
     ships["length_m"] = np.sqrt((mean + excess) / PIXEL_VARIANCE)
     ships["width_m"] = np.sqrt(np.maximum(mean - excess, 0) / PIXEL_VARIANCE)
     ships["orientation_deg"] = np.degrees(np.arctan2(2 * mixed, north - east) / 2).round(1) % 180
+    # Unless it is a whole pixel longer than it is wide, its axis is the grid's or is noise.
+    pixel = np.linalg.norm(to_metres, axis=1).max(axis=1)
+    ships["orientation_deg"][ships["length_m"] - ships["width_m"] < 0.99 * pixel] = np.nan

@@ -1,14 +1,18 @@
 """Ships as CSV and as GeoJSON, written a block at a time so that millions need little memory."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
+from shipdet_engine.results.ships import SHIP
+
+COLUMNS = [*(SHIP.names or ()), "time", "scene"]
 # 1e-8 degrees is a millimetre: a hundredth of the finest satellite pixel.
 DECIMALS = {"row": 3, "col": 3, "lon": 8, "lat": 8, "score": 6}
 BLOCK = 20_000
@@ -30,13 +34,25 @@ def rows_of(ships: np.ndarray) -> Iterator[tuple[Any, ...]]:
         yield from zip(*columns, strict=True)
 
 
+def as_text(cell: str) -> str:
+    """A spreadsheet would run text that starts like a formula, and some split at ; or a tab."""
+    return FORMULA_START.sub(r"\1'\2", cell)
+
+
 def write_csv(path: Path, ships: np.ndarray, time: str | None, scene: str) -> None:
-    # A spreadsheet would run text that starts like a formula, and some split cells at ; or a tab.
-    scene = FORMULA_START.sub(r"\1'\2", scene)
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        writer = csv.writer(file)
-        writer.writerow([*(ships.dtype.names or ()), "time", "scene"])
-        writer.writerows((*row, time, scene) for row in rows_of(ships))
+        _write_rows(file, ships, time, scene)
+
+
+def csv_text(ships: np.ndarray, time: str | None, scene: str) -> bytes:
+    _write_rows(text := io.StringIO(), ships, time, scene)
+    return text.getvalue().encode(errors="replace")
+
+
+def _write_rows(file: TextIO, ships: np.ndarray, time: str | None, scene: str) -> None:
+    writer, scene = csv.writer(file), as_text(scene)
+    writer.writerow(COLUMNS)
+    writer.writerows((*row, time, scene) for row in rows_of(ships))
 
 
 def write_geojson(path: Path, ships: np.ndarray, time: str | None, scene: str) -> None:

@@ -6,7 +6,7 @@ import tensorrt
 
 from shipdet_engine.engine.backends.interface import OutOfMemoryError
 from shipdet_engine.errors import BackendError
-from shipdet_engine.storage import write_atomically
+from shipdet_engine.storage import keep_in_cache
 
 
 class Log(tensorrt.ILogger):
@@ -56,5 +56,5 @@ def build_plan(graph: bytes, workspace_bytes: int, timing_cache: Path) -> bytear
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise LOG.failure("build a plan")
-    write_atomically(timing_cache, bytes(config.get_timing_cache().serialize()))
+    keep_in_cache(timing_cache, bytes(config.get_timing_cache().serialize()))
     return bytearray(plan)
