@@ -55,7 +55,7 @@ class Evaluation:
         with closing(open_scene(scene, self._settings.band)) as opened:
             strip = opened.source.read(0, len(mask))
 
-        truth, threshold = Truth(mask), logit_of(self._threshold)
+        truth, threshold = Truth(mask, pair.undecided()), logit_of(self._threshold)
         scores: dict[str, Accuracy] = {}
         results: list[np.ndarray] = []
         every_logit: dict[str, np.ndarray] = {}

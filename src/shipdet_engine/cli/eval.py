@@ -24,7 +24,7 @@ from shipdet_engine.storage import write_atomically
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_labelled_data(parser)
     parser.add_argument(
-        "--split", metavar="NAME", help="the list idx*/NAME.txt (default: test, if any)"
+        "--split", metavar="NAME", help="which of a set's lists (default: test, if it has lists)"
     )
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="write the curves and each image's scores"
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
         raise ShipdetError(f"eval needs the build extra: {error}") from None
 
     settings = Settings(options.band, options.range, options.threshold, options.overlap)
-    pairs = find_pairs(options.data, options.split)
+    pairs = find_pairs(options.data, options.split, options.band)
     for path in filter(None, (options.json, options.roc)):
         check_output_file(path)
     loaded, reference = load_engine(**engine_options(options)), None

@@ -1,71 +1,110 @@
-"""Scenes and patches with their ship masks, in the layouts that data sets come in."""
+"""Scenes and patches paired with their labels, in the layouts that data sets come in."""
 
 from collections.abc import Iterable
-from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from PIL import Image
 
+from shipdet_engine.data.coco import CocoLabels, is_coco, read_coco
+from shipdet_engine.data.geojson import read_polygons, scene_named_in
+from shipdet_engine.data.labels import REJECTED, SHIP, UNDECIDED, Labels
+from shipdet_engine.data.masks import PICTURES, Mask, shape_of
+from shipdet_engine.data.splits import listed_names, splits_of
 from shipdet_engine.errors import SceneError
 from shipdet_engine.scene.listing import list_scenes
-from shipdet_engine.scene.scene import open_scene
+from shipdet_engine.scene.origin import RASTER_SUFFIXES
+
+__all__ = ["Pair", "find_pairs", "shape_of", "splits_of"]
 
 NOT_SCENES = ("mask", "instances")
-LEAST_JUDGED = 32 * 32
-PICTURES = ("PNG", "JPEG", "BMP")
+JSON_SUFFIXES = (".json", ".geojson")
+ALIKE = 0.01
 
 
 @dataclass(frozen=True)
 class Pair:
+    """`mask` is the file that the image's mask is read or drawn from."""
+
     image: Path
     mask: Path
     is_patch: bool = False
+    band: int | str | None = None  # a product's bands have grids of their own
 
     def scene(self, band: int | str | None) -> Path | np.ndarray:
         """What to detect on. Patch sets hold grey pictures that were saved in colour."""
         return _as_grey(self.image) if self.is_patch and band is None else self.image
 
     def truth(self, rows: slice = slice(None)) -> np.ndarray:
-        with closing(open_scene(_as_mask(self.mask))) as mask:
-            strip = mask.source.read(*rows.indices(mask.source.shape[0])[:2])
-        ships = (strip.pixels > 0) & (strip.valid is None or strip.valid)
-        if ships.size >= LEAST_JUDGED and ships.mean() > 0.5:
-            raise SceneError(f"{self.mask}: over half of it is ship; its background must be 0")
-        return ships
+        return self._classes(rows) == SHIP
+
+    def rejected(self, rows: slice = slice(None)) -> np.ndarray:
+        """False alarms that a review rejected: the background most worth training on."""
+        return self._classes(rows) == REJECTED
+
+    def undecided(self, rows: slice = slice(None)) -> np.ndarray:
+        """What a review left open, which counts as neither ship nor background."""
+        return self._classes(rows) == UNDECIDED
+
+    @property
+    def origin(self) -> str:
+        """The same for the bands of one scene, which share their labels."""
+        own = self.mask.suffix.lower() == ".json" and not self._is_borrowed(self._labels())
+        return str(self.image if own else self.mask)
 
     def misfit(self, band: int | str | None) -> str | None:
         """Why it must be left out, if so. Published sets have a few masks of the wrong size."""
-        image, mask = shape_of(self.image, band), shape_of(self.mask)
-        sizes = "{} x {}, but its image is {} x {}".format(*mask[::-1], *image[::-1])
-        return None if image == mask else f"{self.mask}: left out: it is {sizes}"
+        image, labels = shape_of(self.image, band), self._labels()
+        down, across = np.log(np.divide(image, labels.shape))
+        # Another picture of the same ground: at another scale, or in another projection.
+        same_ground = min(abs(down - across), abs(down), abs(across)) < ALIKE
+        if image == labels.shape or (self._is_borrowed(labels) and same_ground):
+            return None
+        sizes = "{} x {}, but its image is {} x {}".format(*labels.shape[::-1], *image[::-1])
+        return f"{self.mask}: left out: it is {sizes}"
+
+    def _labels(self) -> Labels:
+        if self.mask.suffix.lower() not in JSON_SUFFIXES:
+            return Mask(self.mask, self.is_patch)
+        if not is_coco(self.mask):
+            return read_polygons(self.mask, self.image, self.band)
+        if labels := read_coco(self.mask).labels_for(self.image):
+            return labels
+        raise SceneError(f"{self.mask}: does not list {self.image.name} just once")
+
+    def _classes(self, rows: slice) -> np.ndarray:
+        labels = self._labels()
+        shape = shape_of(self.image, self.band) if self._is_borrowed(labels) else labels.shape
+        top, bottom = rows.indices(shape[0])[:2]
+        if shape == labels.shape:
+            return labels.classes(top, bottom)
+        down, across = (
+            ((np.arange(ours) + 0.5) * theirs / ours).astype(int)
+            for ours, theirs in zip(shape, labels.shape, strict=True)
+        )
+        down = down[top:bottom]
+        return labels.classes(down[0], down[-1] + 1)[np.ix_(down - down[0], across)]
+
+    @staticmethod
+    def _is_borrowed(labels: Labels) -> bool:
+        return isinstance(labels, CocoLabels) and labels.borrowed
 
 
-def shape_of(path: Path, band: int | str | None = None) -> tuple[int, int]:
-    """From the header alone."""
-    try:
-        with Image.open(path, formats=PICTURES) as image:
-            return image.height, image.width
-    except (OSError, Image.DecompressionBombError):
-        with closing(open_scene(path, band)) as scene:
-            return scene.source.shape
-
-
-def splits_of(folder: Path) -> dict[str, Path]:
-    return {path.stem: path for path in sorted(folder.glob("idx*/*.txt"))}
-
-
-def find_pairs(paths: Iterable[Path], split: str | None = None) -> list[Pair]:
+def find_pairs(
+    paths: Iterable[Path], split: str | None = None, band: int | str | None = None
+) -> list[Pair]:
     pairs = []
     for path in paths:
         if (path / "images").is_dir() and (path / "masks").is_dir():
             pairs += _patches(path, split)
         elif split:
             raise SceneError(f"{path}: only a folder with images/ and masks/ has splits")
+        elif path.suffix.lower() in JSON_SUFFIXES:
+            pairs += _listed_in_coco(path) if is_coco(path) else [Pair(_scene_of(path), path)]
         else:
-            pairs += _whole_scenes(path)
-    return pairs
+            pairs += [Pair(scene, _labels_beside(scene)) for scene in _scenes_in(path)]
+    return [replace(pair, band=band) for pair in pairs]
 
 
 def _rasters_in(path: Path) -> list[Path]:
@@ -73,6 +112,11 @@ def _rasters_in(path: Path) -> list[Path]:
     if faults:
         raise faults[0]
     return files
+
+
+def _scenes_in(path: Path) -> list[Path]:
+    files = _rasters_in(path)
+    return [each for each in files if each.stem not in NOT_SCENES and each.stem[-6:] != ".truth"]
 
 
 def _by_name(folder: Path) -> dict[str, Path]:
@@ -85,46 +129,69 @@ def _by_name(folder: Path) -> dict[str, Path]:
 
 def _patches(folder: Path, split: str | None) -> list[Pair]:
     images, masks = _by_name(folder / "images"), _by_name(folder / "masks")
-    lists = splits_of(folder)
-    if split and split not in lists:
-        raise SceneError(f"{folder}: has no split {split}; it has {', '.join(lists) or 'none'}")
-    listed = lists.get(split or "test")
-    names = listed.read_text(encoding="utf-8-sig").split() if listed else list(images)
-    for name in names:
+    listed, pairs = listed_names(folder, split), []
+    for line in images if listed is None else listed:
+        name = line if line in images else PureWindowsPath(line).stem
         if name not in images or name not in masks:
-            raise SceneError(f"{folder}: {name} has no {'mask' if name in images else 'image'}")
-    return [Pair(images[name], masks[name], is_patch=True) for name in names]
-
-
-def _whole_scenes(path: Path) -> list[Pair]:
-    pairs = []
-    for scene in _rasters_in(path):
-        if scene.stem in NOT_SCENES or scene.stem.endswith(".truth"):
-            continue
-        if not scene.is_file():
-            raise SceneError(f"{scene}: no such file")
-        names = [
-            f"{stem}.{kind}" for stem in (f"{scene.stem}.truth", "mask") for kind in ("tif", "png")
-        ]
-        mask = next((each for each in map(scene.with_name, names) if each.exists()), None)
-        if mask is None:
-            raise SceneError(f"{scene}: has no mask beside it: none of {', '.join(names)}")
-        pairs.append(Pair(scene, mask))
+            raise SceneError(f"{folder}: {line} has no {'mask' if name in images else 'image'}")
+        pairs.append(Pair(images[name], masks[name], is_patch=True))
     return pairs
 
 
-def _as_mask(path: Path) -> Path | np.ndarray:
-    """In a picture, ship is what is neither black nor transparent. A palette may have no black."""
-    try:
-        with Image.open(path, formats=PICTURES) as image:
-            if image.format != "JPEG" and image.mode not in ("RGB", "RGBA", "LA", "P"):
-                return path
-            colours = np.asarray(image.convert("RGBA"))
-            least = 127 if image.format == "JPEG" else 0  # above its ringing
-            ships = (colours[..., :3].max(axis=2) > least) & (colours[..., 3] > 0)
-            return np.asarray(image) if image.mode == "P" and ships.all() else ships
-    except (OSError, Image.DecompressionBombError):
-        return path
+def _labels_beside(scene: Path) -> Path:
+    if not scene.exists():
+        raise SceneError(f"{scene}: no such file")
+    stem, folder = scene.stem, scene.parent
+    names = [f"{stem}.truth.tif", f"{stem}.truth.png", f"{stem}.labels.geojson"]
+    names += ["mask.tif", "mask.png", "labels.geojson"]
+    results_are_here = (folder / f"{stem}.run.json").exists()  # and STEM.geojson is one of them
+    for name in [*names, *[f"{stem}.geojson"] * (not results_are_here)]:
+        if (folder / name).exists():
+            return folder / name
+    for place in (folder, folder / "annotations", folder.parent / "annotations"):
+        files = [path for path in sorted(place.glob("[!.]*.json")) if path.stem[-4:] != ".run"]
+        fitting = [path for path in files if is_coco(path) and read_coco(path).labels_for(scene)]
+        if len(fitting) > 1:
+            raise SceneError(f"{scene}: both {fitting[0].name} and {fitting[1].name} label it")
+        if fitting:
+            return fitting[0]
+    raise SceneError(f"{scene}: has no mask beside it: no {', '.join(names)} or COCO file for it")
+
+
+def _listed_in_coco(path: Path) -> list[Pair]:
+    # As CVAT, Roboflow and COCO itself lay them out.
+    here, above, subset = path.parent, path.resolve().parents[1], path.stem.rpartition("_")[2]
+    folders = (
+        here,
+        here / "images",
+        above,
+        above / "images",
+        above / subset,
+        above / "images" / subset,
+    )
+    pairs = []
+    for name in read_coco(path).images:
+        places = (folder / each for each in (name.as_posix(), name.name) for folder in folders)
+        if not (image := next(filter(Path.is_file, places), None)):
+            raise SceneError(
+                f"{path}: its image {name.name} is not near it; give the scenes instead"
+            )
+        pairs.append(Pair(image, path, is_patch=True))
+    return pairs
+
+
+def _scene_of(path: Path) -> Path:
+    """Where a review's download says that it was, or else beside the labels."""
+    if named := scene_named_in(path):
+        for scene in (Path(named), path.with_name(PureWindowsPath(named).name)):
+            if scene.exists():
+                return scene
+        raise SceneError(f"{path}: its scene {named} is not there; put it beside this file")
+    stem = path.stem.removesuffix(".labels")
+    beside = [each for each in sorted(path.parent.iterdir()) if each.stem == stem]
+    if scenes := [each for each in beside if each.suffix.lower() in RASTER_SUFFIXES]:
+        return scenes[0]
+    raise SceneError(f"{path}: no scene beside it is named {stem}; name it SCENE.labels.geojson")
 
 
 def _as_grey(path: Path) -> Path | np.ndarray:

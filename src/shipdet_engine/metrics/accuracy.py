@@ -38,11 +38,21 @@ class Accuracy:
 
 
 class Truth:
-    def __init__(self, mask: np.ndarray) -> None:
+    """Detections that touch `undecided` pixels, and no ship, count for nothing."""
+
+    def __init__(self, mask: np.ndarray, undecided: np.ndarray | None = None) -> None:
         self._mask, (self._centres, _) = mask, _blobs(mask)
+        self._undecided = undecided if undecided is not None and undecided.any() else None
 
     def score(self, found: np.ndarray) -> Accuracy:
         """Each ship in turn takes the first free detection whose centroid is within 3 pixels."""
+        pixels = found.size
+        if self._undecided is not None:
+            labels = ndimage.label(found, np.ones((3, 3)))[0]
+            found = found & ~np.isin(
+                labels, np.setdiff1d(labels[self._undecided], labels[self._mask])
+            )
+            pixels -= int(self._undecided.sum())
         centres, areas = _blobs(found)
         matched, within = np.zeros(len(areas), bool), np.nextafter(MATCH_DISTANCE, 0)
         for near in spatial.KDTree(centres).query_ball_point(self._centres, within):
@@ -53,7 +63,7 @@ class Truth:
             ships=len(self._centres),
             found=int(matched.sum()),
             false_pixels=int(areas[~matched].sum()),
-            pixels=found.size,
+            pixels=pixels,
             intersection=both,
             union=either,
             images=1,
