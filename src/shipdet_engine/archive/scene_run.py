@@ -17,7 +17,6 @@ from shipdet_engine.engine.assembly import LogitSink, Progress
 from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.errors import OutputError, SceneError, SettingsError
-from shipdet_engine.kernels.tiles import Scaling
 from shipdet_engine.metrics.masks import logit_of, ship_mask
 from shipdet_engine.results.record import RunRecord, as_written
 from shipdet_engine.results.tables import write_csv, write_geojson
@@ -118,7 +117,7 @@ class SceneRun:
 
     def _run(self, scene: Scene, outputs: Outputs, on_progress: Progress | None) -> RunRecord:
         outputs.staged.mkdir()
-        rasters = {"mask.tif", "logits.tif"} & set(self._kinds)
+        rasters = {"mask.tif", "logits.tif", "html"} & set(self._kinds)
         opener = partial(self._raster_sink, scene, outputs.staged) if rasters else None
         extras = Extras(opener, "logits.tif" in rasters, on_progress)
         found = find_ships(self._loaded, scene, self._request.settings, extras)
@@ -141,11 +140,15 @@ class SceneRun:
     @contextmanager
     def _raster_sink(self, scene: Scene, staged: Path) -> Iterator[LogitSink]:
         from shipdet_engine.results.geotiff import geotiff_writer
+        from shipdet_engine.results.outlines import PackedMask
 
         place = scene.place.profile() if scene.place else {}
         threshold = logit_of(self._loaded.threshold(self._request.settings.threshold))
+        self._mask = PackedMask(threshold)
 
         def sink(top: int, logits: np.ndarray) -> None:
+            if "html" in self._kinds:
+                self._mask(top, logits)
             for kind, write in writers.items():
                 write(
                     top,
@@ -187,5 +190,4 @@ class SceneRun:
         if "html" in self._kinds:
             from shipdet_engine.results.report import write_report
 
-            scaling = Scaling(**found.record["scaling"])
-            write_report(staged / "html", scene.source, scaling, ships, found.record)
+            write_report(staged / "html", scene, self._origin, ships, self._mask, found.record)

@@ -14,7 +14,7 @@ from shipdet_engine.detector import load_engine
 from shipdet_engine.errors import ShipdetError
 from shipdet_engine.kernels.tiles import Scaling
 from shipdet_engine.results.geotiff import write_geotiff
-from shipdet_engine.results.pictures import marked_overview
+from shipdet_engine.results.overview import marked_overview
 from shipdet_engine.scene.origin import Origin
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
