@@ -46,7 +46,7 @@ def test_pixels_go_up_once_and_only_blobs_come_back(fake_gpu, toy_engine):
     assert_works(detector)
     fake_gpu.uploaded = fake_gpu.downloaded = 0
     counts = assert_works(detector, pixels)["counts"]
-    assert fake_gpu.uploaded == pixels.nbytes
+    assert fake_gpu.uploaded == pixels.nbytes + (4 * 5 * 5 + 4 * 4) * counts["tiles"]  # levels
     assert fake_gpu.downloaded == 96 * counts["ships"] + 16 * counts["tiles"] // 2 + 16
 
 
@@ -65,7 +65,9 @@ def test_an_array_on_the_gpu_stays_there(fake_gpu, toy_engine, dtype):
     fake_gpu.uploaded = fake_gpu.downloaded = 0
     found = detector.detect(Foreign(), range=(0, 255))
     toy.assert_ships_are(found.ships, toy.scene(300, 300) > 128)
-    assert fake_gpu.uploaded + fake_gpu.downloaded < 300 * 300 / 5
+    # Deep pixels are measured: each cell of 1024 bytes sends statistics and at most two surveys.
+    statistics = (48 + 2 * 40) * 4 * 4 * found.record["counts"]["tiles"] * (dtype != np.uint8)
+    assert fake_gpu.uploaded + fake_gpu.downloaded - statistics < 300 * 300 / 5
 
 
 def test_the_batch_is_measured_once(fake_gpu, toy_engine):

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from shipdet_engine.kernels.device import PIXEL_TYPES, Host
-from shipdet_engine.kernels.statistics import cell_statistics
+from shipdet_engine.kernels.statistics import TileCells
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Span, Stitcher, Strip, gather_tile
 
 
@@ -68,7 +68,9 @@ def test_a_faint_scene_on_a_large_offset_keeps_its_levels(device):
 def test_cell_statistics_equal_numpy(device, dtype, share_valid):
     pixels = random_pixels(dtype, (40, 50))
     valid = np.random.default_rng(2).random(pixels.shape) < share_valid
-    found = cell_statistics(device, Strip(device.upload(pixels), device.upload(valid)), 7, 40)
+    found = TileCells(
+        device, Strip(device.upload(pixels), device.upload(valid)), 7, 40
+    ).statistics()
     masked = np.ma.array(pixels, float, mask=~valid)[:, 7:47]
     assert found.shape == (3, 3)
     for (row, col), cell in np.ndenumerate(found):

@@ -54,6 +54,8 @@ class TileReader:
     ) -> None:
         self.source, self.scaling, self.grid, self.watch = source, scaling, grid, watch
         self._device, self._stream, self._wanted = device, stream, wanted
+        self.fill: set[float] = set()  # the values that were taken for it
+        self.tiles_wanted = 0
         self._last: tuple[int, Strip] | None = None
         self._thread = ThreadPoolExecutor(1, "shipdet-read")
         self._next = self._thread.submit(self._tiles_of, grid.rows[0])
@@ -71,20 +73,18 @@ class TileReader:
         columns = [c for c in self.grid.cols if self._wanted is None or self._wanted(rows, c)]
         if not columns:
             return []
+        self.tiles_wanted += len(columns)
         with self.watch.stage("read"), self._device.finishing(self._stream):
             strip = self._read(rows.start, min(rows.start + self.grid.tile, self.source.shape[0]))
         with self.watch.stage("scale"), self._device.finishing(self._stream):
             self.scaling = self.scaling.for_type(strip.pixels.dtype)
-            columns = self._with_data(strip, rows, columns)
-            lefts = [cols.start for cols in columns]
-            strip, levels = scale_tiles(self._device, strip, lefts, self.grid.tile, self.scaling)
-        return [Tile(strip, rows, *each) for each in zip(columns, levels, strict=True)]
-
-    def _with_data(self, strip: Strip, rows: Span, columns: list[Span]) -> list[Span]:
-        if strip.valid is None:
-            return columns
-        has_data = self._device.download(strip.valid[rows.owned_in_tile].any(axis=0))
-        return [cols for cols in columns if has_data[cols.owned].any()]
+            lefts, side = [cols.start for cols in columns], self.grid.tile
+            strip, levels = scale_tiles(self._device, strip, lefts, side, self.scaling, self.fill)
+            tiles = [Tile(strip, rows, *each) for each in zip(columns, levels, strict=True)]
+            if strip.valid is None:
+                return tiles
+            has_data = self._device.download(strip.valid[rows.owned_in_tile].any(axis=0))
+        return [tile for tile in tiles if has_data[tile.cols.owned].any()]
 
     def _read(self, top: int, bottom: int) -> Strip:
         """Rows shared with the last strip are kept, so that each is decoded and uploaded once."""

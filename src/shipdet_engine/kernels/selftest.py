@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from shipdet_engine.kernels.device import PIXEL_TYPES, Device
 from shipdet_engine.kernels.labelling import Labeller
-from shipdet_engine.kernels.statistics import CELL_SIDE, cell_statistics
+from shipdet_engine.kernels.statistics import CELL_SIDE, TileCells
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Span, Stitcher, Strip, gather_tile
 from shipdet_engine.kernels.windows import CELL, gather_windows, scatter_windows, survey_cells
 
@@ -35,8 +35,13 @@ def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) 
     assert_allclose(device.download(tile), expected, atol=1e-4, err_msg="gather_tile")
 
     means = masked.reshape(cells, CELL_SIDE, cells, CELL_SIDE).mean(axis=(1, 3))
-    found = cell_statistics(device, strip, 37, SIDE)["mean"]
-    assert_allclose(found, means, atol=1e-3, err_msg="cell_statistics")
+    measured, value = TileCells(device, strip, 37, SIDE), float(pixels[0, -1])
+    assert_allclose(measured.statistics()["mean"], means, atol=1e-3, err_msg="cell_statistics")
+    equal = measured.survey(value, near_data)["count"].sum()
+    assert_array_equal(equal, (masked == value).sum(), err_msg="survey_value")
+    expected = (valid & (pixels > 9))[:, 37:]
+    measured.mark_fill(0, 9, near_data, only_lone=False)
+    assert_array_equal(device.download(strip.valid)[:, 37:], expected, err_msg="mark_fill")
 
 
 def _check_windows(device: Device, rng: np.random.Generator) -> None:

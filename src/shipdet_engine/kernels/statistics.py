@@ -1,24 +1,46 @@
-"""Statistics of the small square cells of a tile."""
+"""Measures a tile in small square cells, and marks its fill. statistics.cu explains the fields."""
 
 import numpy as np
 
-from shipdet_engine.kernels.device import PIXEL_TYPES, Device
+from shipdet_engine.kernels.device import PIXEL_TYPES, Array, Device
 from shipdet_engine.kernels.tiles import Strip
 
 CELL_SIDE = 16
-FIELDS = "count", "mean", "least", "peak", "bright", "noise"
-CELL = np.dtype([(name, "f8") for name in FIELDS])
+CELL = np.dtype([(name, "f8") for name in ("count", "mean", "least", "peak", "bright", "noise")])
+SURVEY = np.dtype([(name, "f8") for name in ("count", "edges", "cliffs", "nearest")])
 
 
-def cell_statistics(device: Device, strip: Strip, left: int, side: int) -> np.ndarray:
-    """On the host, rows by columns of CELL for the tile at `left`. statistics.cu explains them."""
-    height, width = strip.pixels.shape
-    columns = min(side, width - left)
-    shape = -(-height // CELL_SIDE), -(-columns // CELL_SIDE), len(FIELDS)
-    table = device.xp.empty(shape, np.float64)
-    device.launch(
-        f"cell_statistics<{PIXEL_TYPES[strip.pixels.dtype]}>",
-        height * columns // 4,
-        *(strip.pixels, strip.valid, height, width, left, columns, table),
-    )
-    return device.download(table).view(CELL)[..., 0]
+class TileCells:
+    """The tile of a strip that starts at column `left`. Results are on the host, one a cell."""
+
+    def __init__(self, device: Device, strip: Strip, left: int, side: int) -> None:
+        self.device, self.strip = device, strip
+        height, width = strip.pixels.shape
+        columns = min(side, width - left)
+        self.shape = -(-height // CELL_SIDE), -(-columns // CELL_SIDE)
+        self._place = height, width, left, columns
+
+    def statistics(self) -> np.ndarray:
+        table = self.device.xp.empty((*self.shape, len(CELL)), np.float64)
+        self._launch("cell_statistics", self.shape[0] * self.shape[1], table)
+        return self.device.download(table).view(CELL)[..., 0]
+
+    def survey(self, value: float, asked: np.ndarray) -> np.ndarray:
+        listed, found = np.flatnonzero(asked), np.zeros(self.shape, SURVEY)
+        found["nearest"] = np.inf
+        table = self.device.xp.empty((len(listed), len(SURVEY)), np.float64)
+        cells = self.device.upload(listed), len(listed)
+        self._launch("survey_value", len(listed), float(value), *cells, table)
+        found[asked] = self.device.download(table).view(SURVEY)[:, 0]
+        return found
+
+    def mark_fill(self, low: float, high: float, asked: np.ndarray, only_lone: bool) -> None:
+        """Changes the strip's `valid`, which it must have."""
+        listed = np.flatnonzero(asked)
+        cells = self.device.upload(listed), len(listed)
+        self._launch("mark_fill", len(listed), float(low), float(high), int(only_lone), *cells)
+
+    def _launch(self, kernel: str, cells: int, *arguments: Array | int | float) -> None:
+        pixels, valid = self.strip.pixels, self.strip.valid
+        name, work = f"{kernel}<{PIXEL_TYPES[pixels.dtype]}>", cells * CELL_SIDE**2 // 4
+        self.device.launch(name, work, pixels, valid, *self._place, *arguments)

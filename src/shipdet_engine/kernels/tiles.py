@@ -38,12 +38,14 @@ class Span:
 class Scaling:
     """`low` becomes grey 0 and `high` grey 255. Without them, each tile's sea is levelled.
 
-    8-bit pixels then go in as they are, unless `stretch_8_bit`.
+    8-bit pixels then go in as they are, unless `stretch_8_bit`. Pixels that equal `nodata` hold no
+    data; without it, fill is looked for.
     """
 
     low: float | None = None
     high: float | None = None
     stretch_8_bit: bool = False
+    nodata: float | None = None
 
     def for_type(self, dtype: np.dtype) -> "Scaling":
         as_it_is = self.low is None and dtype == np.uint8 and not self.stretch_8_bit

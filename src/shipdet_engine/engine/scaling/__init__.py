@@ -7,10 +7,11 @@ import numpy as np
 
 from shipdet_engine.engine.grid import OVERLAP, Grid
 from shipdet_engine.engine.scaling.cells import at_corners, quantile, sum_around
+from shipdet_engine.engine.scaling.fill import without_fill
 from shipdet_engine.engine.scaling.sea import level_and_span
 from shipdet_engine.engine.source import Source
 from shipdet_engine.kernels.device import Device
-from shipdet_engine.kernels.statistics import cell_statistics
+from shipdet_engine.kernels.statistics import CELL, TileCells
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Scaling, Strip, gather_tile
 
 SEA_GREY = 16  # above 0, so that the sea's noise is not clipped
@@ -18,11 +19,21 @@ KNEE = 192  # grey levels above it are squeezed, so that bright ships keep their
 
 
 def scale_tiles(
-    device: Device, strip: Strip, lefts: list[int], side: int, scaling: Scaling
+    device: Device,
+    strip: Strip,
+    lefts: list[int],
+    side: int,
+    scaling: Scaling,
+    fill: set[float] | None = None,
 ) -> tuple[Strip, list[Levels]]:
-    """The strip, and the levels of the tiles that start at `lefts`."""
+    """The strip without its fill, whose values join `fill`, and the levels of each tile."""
     scaling = scaling.for_type(strip.pixels.dtype)
-    cells = [cell_statistics(device, strip, left, side) for left in lefts]
+    as_it_is = strip.pixels.dtype == np.uint8 and (scaling.low, scaling.high) == (0, 255)
+    if as_it_is and strip.valid is None and scaling.nodata is None:  # nothing need be measured
+        cells = [np.zeros(TileCells(device, strip, left, side).shape, CELL) for left in lefts]
+    else:
+        found = set() if fill is None else fill
+        strip, cells = without_fill(device, strip, lefts, side, scaling, found)
     return strip, [_levels(device, each, scaling) for each in cells]
 
 
@@ -52,7 +63,7 @@ def upload(device: Device, strip: Strip, rows: slice = slice(None)) -> Strip:
 def _levels(device: Device, cells: np.ndarray, scaling: Scaling) -> Levels:
     seen = cells["count"] > 0
     if not seen.any():
-        level, gain, sea_grey, knee = np.zeros(seen.shape), 1.0, float(SEA_GREY), 255
+        level, gain, sea_grey, knee = np.full(seen.shape, SEA_GREY), 1.0, SEA_GREY, 255
     elif scaling.low is None or scaling.high is None:
         level, span = level_and_span(cells)
         gain, sea_grey, knee = (255 - SEA_GREY) / span, SEA_GREY, KNEE

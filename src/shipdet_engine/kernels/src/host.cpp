@@ -57,6 +57,8 @@ void expose(py::module_& module, const std::string& name, void (*kernel)(Paramet
 template <class Pixel>
 void expose_for_pixel(py::module_& module, const std::string& pixel) {
   expose(module, "cell_statistics<" + pixel + ">", cell_statistics<Pixel>);
+  expose(module, "survey_value<" + pixel + ">", survey_value<Pixel>);
+  expose(module, "mark_fill<" + pixel + ">", mark_fill<Pixel>);
   expose(module, "gather_tile<" + pixel + ">", gather_tile<Pixel>);
 }
 

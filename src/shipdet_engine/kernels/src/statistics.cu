@@ -77,3 +77,65 @@ KERNEL cell_statistics(const Pixel* pixels, const bool* valid, Index height, Ind
     out[5] = all[MOVES] ? all[STEPS] / square_root(double(all[PAIRS]) * all[MOVES]) : 0;
   }
 }
+
+// How the pixels that equal `value` meet the others, in each cell that is `asked`. A row of `table` is their
+// count; the edges where they meet others; the cliffs among those edges, where the step is far greater than the
+// next one beyond it; and how near any other pixel of the cell comes to the value.
+template <class Pixel>
+KERNEL survey_value(const Pixel* pixels, const bool* valid, Index height, Index width, Index left, Index columns,
+                    double value, const Index* asked, Index count, double* table) {
+  const Index across = (columns + CELL_SIDE - 1) / CELL_SIDE;
+  FOR_EACH(i, count) {
+    const Index top = asked[i] / across * CELL_SIDE, start = asked[i] % across * CELL_SIDE;
+    double equal = 0, edges = 0, cliffs = 0, nearest = 1e300;
+    for (Index row = top; row < lesser(top + CELL_SIDE, height); ++row) {
+      for (Index col = start; col < lesser(start + CELL_SIDE, columns); ++col) {
+        const Index at = row * width + left + col;
+        if (valid && !valid[at]) continue;
+        if (pixels[at] != value) {
+          nearest = lesser(nearest, greater(pixels[at] - value, value - pixels[at]));
+          continue;
+        }
+        equal += 1;
+        const Index strides[] = {-width, width, -1, 1}, rooms[] = {row, height - 1 - row, col, columns - 1 - col};
+        for (int way = 0; way < 4; ++way) {
+          if (!rooms[way] || pixels[at + strides[way]] == value) continue;
+          const float next = pixels[at + strides[way]];
+          // Pixels that were enlarged repeat, so the step beyond is to the first that differs.
+          for (Index steps = 1; steps <= lesser(rooms[way], Index(4)); ++steps) {
+            const Index beyond = at + steps * strides[way];
+            if (valid && !valid[beyond]) break;
+            if (pixels[beyond] == next) continue;
+            edges += 1;
+            cliffs += magnitude(next - float(value)) > 3 * magnitude(pixels[beyond] - next);
+            break;
+          }
+        }
+      }
+    }
+    double* out = table + 4 * i;
+    out[0] = equal, out[1] = edges, out[2] = cliffs, out[3] = nearest;
+  }
+}
+
+// Makes invalid the pixels from `low` to `high` in the cells that are `asked`.
+// With `only_lone`, it spares those that touch another such pixel.
+template <class Pixel>
+KERNEL mark_fill(const Pixel* pixels, bool* valid, Index height, Index width, Index left, Index columns, double low,
+                 double high, Index only_lone, const Index* asked, Index count) {
+  const Index across = (columns + CELL_SIDE - 1) / CELL_SIDE;
+  const float least = low, most = high;
+  const auto is_fill = [=](Index at) { return (pixels[at] >= least) & (pixels[at] <= most); };
+  FOR_EACH(i, count) {
+    const Index top = asked[i] / across * CELL_SIDE, start = asked[i] % across * CELL_SIDE;
+    for (Index row = top; row < lesser(top + CELL_SIDE, height); ++row) {
+      for (Index col = start; col < lesser(start + CELL_SIDE, columns); ++col) {
+        const Index at = row * width + left + col;
+        if (!is_fill(at)) continue;
+        const bool spared = only_lone && ((row > 0 && is_fill(at - width)) || (col > 0 && is_fill(at - 1)) ||
+                                          (row + 1 < height && is_fill(at + width)) || (col + 1 < columns && is_fill(at + 1)));
+        if (!spared) valid[at] = false;
+      }
+    }
+  }
+}
