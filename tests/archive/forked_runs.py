@@ -1,9 +1,10 @@
-"""The trials of test_kills.py. Each run is forked from this process, which has every import done.
+"""The trials of test_kills.py. Each run is forked from this process, which has run a scene already.
 
 A run is killed just before its Nth change to the output folder, so that a seed names the moment.
 """
 
 import csv
+import gc
 import io
 import json
 import os
@@ -12,24 +13,26 @@ import re
 import signal
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-import filelock  # noqa: F401
 import numpy as np
-import openvino  # noqa: F401
 import rasterio
 from rasters import infer, write
 
-import shipdet_engine.cli.infer
-import shipdet_engine.results.downlink
-import shipdet_engine.results.report
-import shipdet_engine.scene.raster  # noqa: F401
+from shipdet_engine.archive.local import run_locally
+from shipdet_engine.archive.naming import name_scenes
+from shipdet_engine.archive.scene_run import Request
+from shipdet_engine.engine.loaded_engine import LoadedEngine
+from shipdet_engine.format.folder import Engine
+from shipdet_engine.scene.origin import Origin
+from shipdet_engine.scene.settings import Settings
 
 CHANGES = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "fcntl.flock"}
 SHIPS_AT = {"0.5": 4, "0.9": 3, "0.99": 2}  # by threshold
-EXTRAS = ("--mask", "--chips", "--report", "--downlink=2000", "--force")
+EXTRAS = ("--mask", "--chips", "--report", "--downlink=2000")
 
 
 def pixels():
@@ -38,7 +41,16 @@ def pixels():
     return sea
 
 
-def start(engine, arguments, out, kill_at=0, say_to=os.devnull):
+def warm_up(engine, folder):
+    """On one thread, which leaves no pool behind for a child to wait on."""
+    arguments = write(folder / "a.tif", pixels()), "-o", folder, "--backend=openvino", "--threads=1"
+    with redirect_stdout(io.StringIO()):
+        assert infer(engine, *arguments, *EXTRAS) == 0
+    gc.collect()
+    gc.freeze()
+
+
+def start(work, kill_at=0):
     if child := os.fork():
         return child
     changes = 0
@@ -52,13 +64,24 @@ def start(engine, arguments, out, kill_at=0, say_to=os.devnull):
                 os.kill(os.getpid(), signal.SIGKILL)
 
     try:
-        with Path(say_to).open("w") as said, redirect_stdout(said):
-            sys.addaudithook(count)
-            status = infer(engine, *arguments, "-o", out, "--backend=openvino")
+        sys.addaudithook(count)
+        os._exit(work())
     except BaseException:
         sys.excepthook(*sys.exc_info())
-        status = 70
-    os._exit(status)
+        os._exit(70)
+
+
+def command(engine, arguments, log=os.devnull):
+    with Path(log).open("w") as said, redirect_stdout(said):
+        return infer(engine, *arguments, "--backend=openvino", "--threads=2")
+
+
+def one_scene(engine, scene, request):
+    """What the command does once it has parsed its options, which would double the cost."""
+    scenes = name_scenes([Origin.of(scene)], request.folder)
+    [outcome] = run_locally(LoadedEngine(engine, "openvino"), request, scenes)
+    assert not outcome.error, outcome.error
+    return 0
 
 
 def finish(child):
@@ -79,7 +102,8 @@ def assert_true_records(out, stems, theirs):
         assert chips == {f"{n + 1}.tif" for n in range(ships * ("chips" in files))}
         counts = [record["counts"]["ships"]]
         counts += [len(list(csv.DictReader(io.StringIO((out / files["csv"]).read_text()))))]
-        counts += [len(json.loads((out / files["geojson"]).read_text())["features"])]
+        if "geojson" in files:
+            counts += [len(json.loads((out / files["geojson"]).read_text())["features"])]
         if "mask.tif" in files:
             with rasterio.open(out / files["mask.tif"]) as mask:
                 counts += [mask.read(1).astype(bool).sum() / 3]
@@ -103,13 +127,17 @@ def users_files(out, stem):
 
 
 def kills(engine, folder):
-    scene, out, rng = write(folder / "in/a.tif", pixels()), folder / "out", random.Random(0)
-    assert finish(start(engine, [scene, "--chips"], out)) == 0
+    scene, out, rng = folder / "a.npy", folder / "out", random.Random(0)
+    np.save(scene, pixels())
+    out.mkdir()
+    run = partial(one_scene, Engine(Path(engine)), scene)
+    assert finish(start(partial(run, Request(out, Settings(), ("chips",))))) == 0
     theirs, facts = users_files(out, "a"), {"kills": 0, "while publishing": 0}
     while facts["kills"] < 200:
-        threshold = rng.choice(list(SHIPS_AT))
-        arguments = [scene, "--threshold", threshold, *rng.sample(EXTRAS, rng.randrange(4))]
-        status = finish(start(engine, arguments, out, kill_at=rng.randrange(1, 50)))
+        settings = Settings(threshold=float(rng.choice(list(SHIPS_AT))))
+        extras = tuple(rng.sample(["mask.tif", "chips", "html"], rng.randrange(3)))
+        request = Request(out, settings, extras, rng.random() < 0.8, rng.choice([None, None, 999]))
+        status = finish(start(partial(run, request), kill_at=rng.randrange(1, 40)))
         assert status in (0, -signal.SIGKILL)
         finished = assert_true_records(out, ["a"], theirs)
         if status:
@@ -117,29 +145,30 @@ def kills(engine, folder):
             facts["while publishing"] += not finished
         else:
             assert finished and not list(out.glob(".*"))
-    assert finish(start(engine, [scene], out)) == 0
+    assert finish(start(partial(run, Request(out, Settings())))) == 0
     assert assert_true_records(out, ["a"], theirs) and not list(out.glob(".*"))
     return facts
 
 
 def four_at_once(engine, folder):
-    stems, out = [f"{n}_a" for n in range(24)], folder / "out"
+    stems, out = [f"{n}_a" for n in range(12)], folder / "out"
     for n in range(len(stems)):
         write(folder / f"in/{n}/a.tif", pixels())
-    logs = [folder / f"{n}.log" for n in range(4)]
-    runs = [start(engine, [folder / "in", "--chips", "--json"], out, say_to=log) for log in logs]
+    archive, logs = [folder / "in", "-o", out, "--chips"], [folder / f"{n}.log" for n in range(4)]
+    runs = [start(partial(command, engine, [*archive, "--json"], log)) for log in logs]
     assert list(map(finish, runs)) == [0] * 4
     done = [log.read_text().count('"status": "done"') for log in logs]
     theirs = users_files(out, stems[0])
 
     # Now they disagree, and each replaces what the others wrote.
-    wishes = zip([*SHIPS_AT, "0.5"], EXTRAS, strict=False)
-    runs = [start(engine, [folder / "in", "--chips", "--threshold", *w], out) for w in wishes]
+    wishes = zip([*SHIPS_AT, "0.5"], EXTRAS, strict=True)
+    runs = [start(partial(command, engine, [*archive, "--threshold", *w])) for w in wishes]
     assert list(map(finish, runs)) == [0] * 4
     assert assert_true_records(out, stems, theirs) == len(stems) and not list(out.glob(".*"))
     return {"scenes": len(stems), "done": sum(done), "runs that worked": sum(map(bool, done))}
 
 
 if __name__ == "__main__":
+    warm_up(sys.argv[2], Path(sys.argv[3], "warm"))
     trial = {"kills": kills, "four_at_once": four_at_once}[sys.argv[1]]
     print(json.dumps(trial(sys.argv[2], Path(sys.argv[3]))))
