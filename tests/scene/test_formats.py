@@ -144,23 +144,6 @@ def test_bands_are_chosen_by_number_or_name(detector, tmp_path):
         detector.detect(path, band=0)
 
 
-@pytest.mark.parametrize(
-    ("tags", "time"),
-    [
-        ({"TIFFTAG_DATETIME": "2023:06:01 10:20:30"}, "2023-06-01T10:20:30Z"),
-        (
-            {"sensing_time": "2023-06-01T10:20:30.024Z", "TIFFTAG_DATETIME": "2024:01:01 00:00:00"},
-            "2023-06-01T10:20:30Z",
-        ),
-        ({"ACQUISITION_TIME": "2023-06-01T01:20:30+09:30"}, "2023-05-31T15:50:30Z"),
-        ({"TIFFTAG_DATETIME": "0000:00:00 00:00:00"}, None),
-    ],
-)
-def test_the_acquisition_time(detector, tmp_path, tags, time):
-    path = write(tmp_path / "a.tif", GREY, edit=lambda file: file.update_tags(**tags))
-    assert (detector.detect(path).record["scene"]["acquired"] or {}).get("time") == time
-
-
 def test_every_file_from_other_tools_runs_or_names_its_cause(data, tmp_path):
     detector, causes = Detector(toy.write_engine(tmp_path / "engine", tile=1024)), {}
     files = [

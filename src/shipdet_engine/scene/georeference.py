@@ -5,18 +5,15 @@ from typing import Any
 
 import numpy as np
 from rasterio import CRS, Affine, warp
-from rasterio._err import CPLE_BaseError
 from rasterio.control import GroundControlPoint
-from rasterio.errors import RasterioError
 from rasterio.rpc import RPC
 from rasterio.transform import GCPTransformer, RPCTransformer
 
-from shipdet_engine.scene.opening import gdal_settings
+from shipdet_engine.scene.opening import GDAL_ERRORS, gdal_settings
 
 WGS84 = "EPSG:4326"
 EQUATOR_RADIUS, ECCENTRICITY_SQUARED = 6378137.0, 0.00669437999014
 POINTS_PER_CALL = 100_000  # rasterio returns lists
-GDAL_ERRORS = (CPLE_BaseError, RasterioError)
 
 
 class Georeference:

@@ -3,31 +3,37 @@
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 import rasterio
+from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
+from rasterio.session import DummySession
 
 from shipdet_engine.errors import SceneError
 from shipdet_engine.kernels.device import core_count
 
 # Formats that GDAL tells by their first bytes, and that name no other file or address.
 PLAIN_DRIVERS = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG", "BMP"]
+GDAL_ERRORS = (CPLE_BaseError, RasterioError)
 DEEPEST_VRT = 8
 LARGEST_BLOCK = 4 << 30
 
 
-def gdal_settings() -> rasterio.Env:
-    return rasterio.Env(
-        GDAL_CACHEMAX=64 << 20,  # the default is 5% of the machine, and each block is read once
-        GDAL_NUM_THREADS=str(core_count()),
-        GDAL_ERROR_ON_LIBJPEG_WARNING=True,  # else a truncated JPEG ends in grey
-        GDAL_PNG_WHOLE_IMAGE_OPTIM=False,  # that path does not notice truncation
-        GDAL_VRT_ENABLE_PYTHON=False,
-        CPL_VSIL_CURL_ALLOWED_FILENAME="none",
-    )
+def gdal_settings(**changes: Any) -> rasterio.Env:
+    settings = {
+        "GDAL_CACHEMAX": 64 << 20,  # the default is 5% of the machine, and each block is read once
+        "GDAL_NUM_THREADS": str(core_count()),
+        "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # else a truncated JPEG ends in grey
+        "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # that path does not notice truncation
+        "GDAL_VRT_ENABLE_PYTHON": False,
+        "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
+    }
+    # Any other session would have boto3 look for credentials.
+    return rasterio.Env(session=DummySession(), **settings | changes)
 
 
 def first_cause(error: BaseException) -> str:
@@ -57,14 +63,21 @@ def open_dataset(path: Path, files: list[Path], depth: int = 0) -> DatasetReader
     for name in os.listdir(path.parent):  # noqa: PTH208 - an archive's folder is large
         if name.lower() in sidecars:
             _check_linked(path, "sidecar", path.with_name(name), files, depth)
-    dataset = _open(path, drivers)
     try:
-        _check_header(path, dataset, depth)
-    except SceneError:
-        dataset.close()
-        raise
+        dataset = _open(path.absolute(), drivers, str(path))
+    except (RasterioError, UnicodeError) as error:
+        cause = first_cause(error)
+        if "not recognized" in cause:
+            cause = "not a TIFF, JPEG 2000, PNG, JPEG, BMP, ENVI or .npy file, nor a VRT named .vrt"
+        raise SceneError(f"{path}: {cause}") from None
     files += map(Path, dataset.files)
     return dataset
+
+
+def open_alone(gdal_name: str, name: str) -> DatasetReader:
+    """A file at a URL or in an archive, with no sidecars. `name` is for messages."""
+    with rasterio.Env(session=DummySession(), GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"):
+        return _open(gdal_name, PLAIN_DRIVERS, name)
 
 
 def _check_linked(path: Path, role: str, linked: Path, files: list[Path], depth: int) -> None:
@@ -74,19 +87,19 @@ def _check_linked(path: Path, role: str, linked: Path, files: list[Path], depth:
         raise SceneError(f"{path}: its {role} {error}") from None
 
 
-def _open(path: Path, drivers: list[str]) -> DatasetReader:
+def _open(path: Any, drivers: list[str], name: str) -> DatasetReader:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        dataset = DatasetReader(path, driver=drivers)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NotGeoreferencedWarning)
-            return DatasetReader(path.absolute(), driver=drivers)
-    except (RasterioError, UnicodeError) as error:
-        cause = first_cause(error)
-        if "not recognized" in cause:
-            cause = "not a TIFF, JPEG 2000, PNG, JPEG, BMP, ENVI or .npy file, nor a VRT named .vrt"
-        raise SceneError(f"{path}: {cause}") from None
+        _check_header(name, dataset)
+    except SceneError:
+        dataset.close()
+        raise
+    return dataset
 
 
-def _check_header(path: Path, dataset: DatasetReader, depth: int) -> None:
+def _check_header(path: str, dataset: DatasetReader) -> None:
     if not dataset.count:
         raise SceneError(f"{path}: holds no bands")
     if "complex" in dataset.dtypes[0]:
@@ -107,7 +120,7 @@ def _check_header(path: Path, dataset: DatasetReader, depth: int) -> None:
             int(float(header.get("header_offset", 0)))
             + dataset.height * dataset.width * pixel_bytes
         )
-        if (size := path.stat().st_size) < needed:
+        if (size := Path(path).stat().st_size) < needed:
             raise SceneError(f"{path}: truncated: it has {size} of {needed} bytes")
 
 

@@ -44,7 +44,7 @@ class Origin:
     @property
     def stem(self) -> str:
         """For the names of its results."""
-        return self.product or self._parts.stem
+        return self.product or self._parts.stem.removesuffix(".tar")
 
     @property
     def folder_name(self) -> str:

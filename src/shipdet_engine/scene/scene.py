@@ -1,8 +1,9 @@
-"""A file or an array, opened with what is known about it."""
+"""A file, a product, a URL or an array, opened with what is known about it."""
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,9 @@ import numpy as np
 from shipdet_engine.engine.source import ArraySource, Source
 from shipdet_engine.errors import SceneError, ShipdetError
 from shipdet_engine.kernels.tiles import Strip
+from shipdet_engine.scene.acquisition import Acquired, time_in_names, time_in_tags
 from shipdet_engine.scene.origin import Origin
+from shipdet_engine.scene.products.product import is_product, open_band
 
 if TYPE_CHECKING:
     from shipdet_engine.scene.georeference import Georeference
@@ -23,9 +26,10 @@ class Scene:
     origin: Origin | None = None
     files: list[Path] = field(default_factory=list)  # with its sidecars and a VRT's sources
     place: "Georeference | None" = None
-    acquired: dict[str, str] | None = None
+    acquired: Acquired | None = None
     close: Callable[[], None] = lambda: None
     remote_version: str | None = None  # a URL has no files: this changes when its content does
+    product: dict[str, Any] | None = None  # its name, its band, and what a pixel's value means
 
     @property
     def not_located(self) -> str | None:
@@ -42,32 +46,68 @@ class Scene:
             "not_located": self.not_located,
             "pixel_size_m": round((size[0] * size[1]) ** 0.5, 3) if size else None,
             "acquired": self.acquired,
+            "product": self.product,
         }
 
 
-def open_scene(scene: Any, band: int | str | None = None) -> Scene:
+def open_scene(scene: Any, band: int | str | None = None, nodata: float | None = None) -> Scene:
+    """`scene` is a file, a product, a URL or an array. `nodata` adds to what a file declares."""
     if not isinstance(scene, (str, os.PathLike, Origin)):
         return Scene(ArraySource(scene, band))
     origin = Origin.of(scene)
-    path = origin.path or Path(str(origin))
     try:
-        if path.is_file():
-            with path.open("rb") as file:
+        if origin.path and origin.path.is_file():
+            with origin.path.open("rb") as file:
                 if file.read(6) == np.lib.format.MAGIC_PREFIX:
-                    return Scene(_NpyFile(path, band), origin, [path])
-
-        from shipdet_engine.scene.raster import Raster
-
-        raster = Raster(path, band)
+                    source, acquired = _NpyFile(origin.path, band), time_in_names(origin.name)
+                    return Scene(source, origin, [origin.path], acquired=acquired)
+        with ExitStack() as cleanup:
+            opened = _open_raster(origin, band, nodata, cleanup)
+            return replace(opened, close=cleanup.pop_all().close)
     except OSError as error:
-        raise SceneError(f"{path}: {error.strerror or error}") from None
+        raise SceneError(f"{origin}: {error.strerror or error}") from None
     except ImportError as error:
-        raise SceneError(f"{path}: reading it needs rasterio: {error}") from None
+        raise SceneError(f"{origin}: reading it needs rasterio: {error}") from None
     except ShipdetError:
         raise
     except Exception as error:  # metadata can be malformed in more ways than can be listed
-        raise SceneError(f"{path}: cannot be read: {error!r}") from None
-    return Scene(raster, origin, raster.files, raster.georeference, raster.acquired, raster.close)
+        cause = repr(error) if origin.path else type(error).__name__  # it may quote the query
+        raise SceneError(f"{origin}: cannot be read: {cause}") from None
+
+
+def _open_raster(
+    origin: Origin, band: int | str | None, nodata: float | None, cleanup: ExitStack
+) -> Scene:
+    from shipdet_engine.scene.georeference import Georeference
+    from shipdet_engine.scene.opening import gdal_settings, open_dataset
+    from shipdet_engine.scene.raster import Raster
+
+    def located(raster: Raster, dataset: Any, **facts: Any) -> Scene:
+        acquired = facts.pop("acquired", None) or time_in_tags(dataset)
+        acquired = acquired or time_in_names(origin.name, origin.folder_name)
+        return Scene(raster, origin, place=Georeference(dataset), acquired=acquired, **facts)
+
+    name, path = str(origin), origin.path
+    if path is None:
+        from shipdet_engine.scene.remote import RemoteFile, content_version
+
+        remote = RemoteFile(origin)
+        dataset = cleanup.enter_context(closing(remote.open()))
+        with remote.access():
+            raster = Raster(name, dataset, band, [nodata], remote.access)
+            return located(raster, dataset, remote_version=content_version(dataset))
+    with gdal_settings():
+        if path.exists() and is_product(path):
+            found = open_band(path, band, cleanup)
+            origin = replace(origin, product=origin.product or found.product)
+            raster = Raster(
+                name, found.dataset, 1, [nodata, found.band.nodata], None, found.convert
+            )
+            facts = {"acquired": found.band.acquired, "product": found.as_record()}
+            return located(raster, found.dataset, files=found.files, **facts)
+        files = [path.absolute().with_suffix(".prj")]
+        dataset = cleanup.enter_context(closing(open_dataset(path, files)))
+        return located(Raster(name, dataset, band, [nodata]), dataset, files=files)
 
 
 class _NpyFile:
