@@ -47,8 +47,8 @@ def safe(tmp_path_factory):
     return folder
 
 
-def landsat(folder, name=L5):
-    write(folder / f"{name}_B4.TIF", toy.scene())
+def landsat(folder, name=L5, pixels=None):
+    write(folder / f"{name}_B4.TIF", toy.scene() if pixels is None else pixels)
     write(folder / f"{name}_QA_PIXEL.TIF", toy.scene() * 0)
     (folder / f"{name}_MTL.txt").write_text(
         f'FILE_NAME_QUALITY_L1_PIXEL = "{name}_QA_PIXEL.TIF"\r\nSENSOR_ID = "TM"\r\n'
@@ -113,7 +113,7 @@ def test_a_folder_of_downloads_to_tables(toy_engine, safe, tmp_path):
 
 
 def test_landsats_8_bit_counts_are_stretched(detector, tmp_path):
-    write(landsat(tmp_path) / f"{L5}_B4.TIF", np.where(toy.scene() > 128, 90, 9).astype(np.uint8))
+    landsat(tmp_path, pixels=np.where(toy.scene() > 128, 90, 9).astype(np.uint8))
     toy.assert_ships_are(detector.detect(tmp_path).ships, toy.scene() > 128)
 
 
@@ -170,7 +170,8 @@ def test_an_archive_sends_the_reader_nowhere(tmp_path):
     landsat(tmp_path / L5)
     vrt(band.with_name(f"{band.name}.msk"), private, (150, 210))
     band.with_name(f"{band.name}.aux.xml").write_text(
-        '<PAMDataset><PAMRasterBand band="1"><NoDataValue>20</NoDataValue></PAMRasterBand></PAMDataset>'
+        '<PAMDataset><PAMRasterBand band="1"><NoDataValue>20</NoDataValue>'
+        "</PAMRasterBand></PAMDataset>"
     )
     assert whole(pack(tmp_path / L5, tmp_path / "sidecars.tar"))[0].valid is None
     vrt(band, private, (150, 210))

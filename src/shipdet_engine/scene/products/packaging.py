@@ -74,7 +74,9 @@ class Zip(Package):
         member = self._archive.getinfo(name)
         if member.compress_type != zipfile.ZIP_STORED:
             return None
-        self._open(name).close()  # which checks its header
+        with self._open(name) as file:  # checks the sum, as JPEG 2000 would not show damage
+            while file.read(1 << 20):
+                pass
         with self.path.open("rb") as file:
             file.seek(member.header_offset + ZIP_HEADER - 4)
             name_and_extra = sum(int.from_bytes(file.read(2), "little") for _ in range(2))
