@@ -1,6 +1,7 @@
 """From pixels to longitude and latitude, and to metres on the ground."""
 
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 from rasterio.transform import GCPTransformer, RPCTransformer
 
+from shipdet_engine.errors import SettingsError
 from shipdet_engine.scene.opening import GDAL_ERRORS, gdal_settings
 
 WGS84 = "EPSG:4326"
@@ -47,6 +49,25 @@ class Georeference:
         rows, cols = np.mgrid[:1:3j, :1:3j].reshape(2, -1) * np.array(dataset.shape)[:, None]
         if np.isnan(self.lonlat(rows, cols)[0]).all():
             self.missing = "its coordinates are not on Earth"
+
+    @classmethod
+    def of_grid(cls, transform: Any, crs: Any, shape: tuple[int, int]) -> "Georeference":
+        """For pixels that come from no file. `transform` is an `Affine`, as rasterio gives it."""
+        if not isinstance(transform, Affine):  # six numbers may be in GDAL's order or rasterio's
+            raise SettingsError("transform: must be an Affine, such as Affine.from_gdal(...)")
+        if transform.is_degenerate or not np.isfinite(transform[:6]).all():
+            raise SettingsError(f"transform {transform[:6]}: gives pixels no size")
+        try:
+            with gdal_settings():
+                system = CRS.from_user_input(crs)
+        except (ValueError, TypeError, *GDAL_ERRORS):
+            raise SettingsError(
+                f"crs {crs!r}: must be a coordinate system, as EPSG:32632"
+            ) from None
+        size = {"shape": shape, "height": shape[0], "width": shape[1]}
+        return cls(
+            SimpleNamespace(transform=transform, crs=system, gcps=([], None), rpcs=None, **size)
+        )
 
     def profile(self, top: int = 0, left: int = 0) -> dict[str, Any]:
         """What places a new raster whose first pixel is this scene's (`top`, `left`)."""

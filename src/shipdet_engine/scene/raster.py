@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, reduce
 from itertools import groupby
@@ -32,7 +32,7 @@ class Raster:
         name: str,
         dataset: Any,
         band: int | str | None = None,
-        nodata: Iterable[float | None] = (),
+        nodata: float | None = None,
         access: Callable[[], AbstractContextManager[None]] | None = None,
         convert: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
@@ -40,7 +40,7 @@ class Raster:
         self._access = access or partial(_local_access, name)
         self.shape: tuple[int, int] = dataset.shape
         self._inspect(band)
-        values = {dataset.nodatavals[self._indexes[0] - 1], *nodata}
+        values = {dataset.nodatavals[self._indexes[0] - 1], nodata}
         self._nodata = [value for value in values if value is not None and math.isfinite(value)]
         self._read_from(0, self.shape[1])
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shipdet_engine.engine.source import ArraySource, Source
-from shipdet_engine.errors import SceneError, ShipdetError
+from shipdet_engine.errors import SceneError, SettingsError, ShipdetError
 from shipdet_engine.kernels.tiles import Strip
 from shipdet_engine.scene.acquisition import Acquired, time_in_names, time_in_tags
 from shipdet_engine.scene.origin import Origin
@@ -50,10 +50,20 @@ class Scene:
         }
 
 
-def open_scene(scene: Any, band: int | str | None = None, nodata: float | None = None) -> Scene:
-    """`scene` is a file, a product, a URL or an array. `nodata` adds to what a file declares."""
+def open_scene(
+    scene: Any, band: int | str | None = None, transform: Any = None, crs: Any = None
+) -> Scene:
+    """`scene` is a file, a product, a URL, or an array, which `transform` and `crs` can place."""
+    placed = transform is not None or crs is not None
     if not isinstance(scene, (str, os.PathLike, Origin)):
-        return Scene(ArraySource(scene, band))
+        array = ArraySource(scene, band)
+        if not placed:
+            return Scene(array)
+        from shipdet_engine.scene.georeference import Georeference
+
+        return Scene(array, place=Georeference.of_grid(transform, crs, array.shape))
+    if placed:
+        raise SettingsError("transform and crs: these are for arrays, as a file has its own")
     origin = Origin.of(scene)
     try:
         if origin.path and origin.path.is_file():
@@ -62,7 +72,7 @@ def open_scene(scene: Any, band: int | str | None = None, nodata: float | None =
                     source, acquired = _NpyFile(origin.path, band), time_in_names(origin.name)
                     return Scene(source, origin, [origin.path], acquired=acquired)
         with ExitStack() as cleanup:
-            opened = _open_raster(origin, band, nodata, cleanup)
+            opened = _open_raster(origin, band, cleanup)
             return replace(opened, close=cleanup.pop_all().close)
     except OSError as error:
         raise SceneError(f"{origin}: {error.strerror or error}") from None
@@ -75,9 +85,7 @@ def open_scene(scene: Any, band: int | str | None = None, nodata: float | None =
         raise SceneError(f"{origin}: cannot be read: {cause}") from None
 
 
-def _open_raster(
-    origin: Origin, band: int | str | None, nodata: float | None, cleanup: ExitStack
-) -> Scene:
+def _open_raster(origin: Origin, band: int | str | None, cleanup: ExitStack) -> Scene:
     from shipdet_engine.scene.georeference import Georeference
     from shipdet_engine.scene.opening import gdal_settings, open_dataset
     from shipdet_engine.scene.raster import Raster
@@ -94,20 +102,18 @@ def _open_raster(
         remote = RemoteFile(origin)
         dataset = cleanup.enter_context(closing(remote.open()))
         with remote.access():
-            raster = Raster(name, dataset, band, [nodata], remote.access)
+            raster = Raster(name, dataset, band, access=remote.access)
             return located(raster, dataset, remote_version=content_version(dataset))
     with gdal_settings():
         if path.exists() and is_product(path):
             found = open_band(path, band, cleanup)
             origin = replace(origin, product=origin.product or found.product)
-            raster = Raster(
-                name, found.dataset, 1, [nodata, found.band.nodata], None, found.convert
-            )
+            raster = Raster(name, found.dataset, 1, found.band.nodata, convert=found.convert)
             facts = {"acquired": found.band.acquired, "product": found.as_record()}
             return located(raster, found.dataset, files=found.files, **facts)
         files = [path.absolute().with_suffix(".prj")]
         dataset = cleanup.enter_context(closing(open_dataset(path, files)))
-        return located(Raster(name, dataset, band, [nodata]), dataset, files=files)
+        return located(Raster(name, dataset, band), dataset, files=files)
 
 
 class _NpyFile:
