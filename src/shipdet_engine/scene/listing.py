@@ -18,7 +18,7 @@ FOREIGN_SUFFIXES = (
     *(".fits", ".npz", ".pgm", ".webp", ".gif", ".bsq", ".bil", ".bip", ".jpx", ".gtiff"),
     *(".7z", ".rar", ".tar.bz2", ".tar.xz", ".tif.gz", ".tiff.gz", ".jp2.gz"),
 )
-OUR_OUTPUTS = (".mask.tif", ".logits.tif", ".chips")
+OUR_OUTPUTS = (".mask.tif", ".logits.tif", ".chips", ".downlink.zip")
 
 
 def find_scenes(arguments: Iterable[str | Path]) -> tuple[list[Origin], list[SceneError]]:
