@@ -46,8 +46,7 @@ def draft_of(tile=64, network=one_convolution):
 
     def windows(means, half_except):
         writer = WindowWriter(tile, half_except)
-        core = writer.trim(writer.grey, HALO, level=0)
-        return writer.finish_windows(writer.restore(one_convolution(writer, x=core), HALO))
+        return writer.finish_windows(one_convolution(writer, x=writer.grey))
 
     grey = np.random.default_rng(0).integers(0, 256, (tile, tile), np.uint8)
     exporter = Exporter(dense, windows=windows if network is one_convolution else None)
@@ -86,8 +85,8 @@ def scout_weights(blind_below):
     return weights | head
 
 
-def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=120, doubt=0.0):
-    """With no `shapes`, it only skips tiles."""
+def write_screened(folder, tile=128, window=64, blind_below=120, doubt=0.0):
+    """With no `window`, it only skips tiles."""
     import openvino
 
     draft = draft_of(tile)
@@ -99,18 +98,15 @@ def write_screened(folder, tile=128, shapes=((48, 48), (64, 96)), blind_below=12
     )
     arrays = {f"scout/{key}": array for key, array in weights.items()}
     arrays |= {"context": np.zeros(1), "answer/scout": cells[0][0, 0]}
-    rims = [[32, 64], [64, 32]] if shapes else []
-    rules = ScreenTuning(0, HALO, shapes, doubt, {"summary": "exact"}, rims)
-    for form in rules.windows:
-        grey = answer.window(probe, form)[0] * NORM["deviation"] + NORM["mean"]
-        if form.trimmed:
-            grey = np.pad(grey[HALO:-HALO, HALO:-HALO], HALO, "edge")
-        arrays[f"answer/{answer_key(form)}"] = cell_peaks(logits_of(grey))
+    rules = ScreenTuning(0, HALO, window, doubt, {"summary": "exact"})
+    if window:
+        grey = answer.window(probe, window)[0] * NORM["deviation"] + NORM["mean"]
+        arrays[f"answer/{answer_key(window)}"] = cell_peaks(logits_of(grey))
     dense = draft.manifest.graphs
     windows = [replace(g, file=windows_file(g), role="windows", tolerance=0.01) for g in dense]
     scout = replace(dense[0], file=SCOUT, role="scout")
     screen = Screen(StoredFile(SCREEN_ANSWERS, ""), {graph.file: rules for graph in dense})
-    draft = draft.changed(graphs=[*dense, *windows * bool(shapes), scout], screen=screen)
+    draft = draft.changed(graphs=[*dense, *windows * bool(window), scout], screen=screen)
     folder.mkdir(exist_ok=True)
     return replace(draft, arrays=arrays).write(folder).folder
 

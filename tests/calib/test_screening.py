@@ -17,7 +17,6 @@ from shipdet_engine.engine.loaded_graph import with_batch
 from shipdet_engine.export import mtunet
 from shipdet_engine.export.scout import export_scout
 from shipdet_engine.format.known_answer import relative_error
-from shipdet_engine.kernels.windows import WindowForm
 from shipdet_engine.metrics.agreement import Agreement
 from shipdet_engine.models.checkpoint import load_network
 from shipdet_engine.models.scout import Scout
@@ -43,35 +42,19 @@ def with_mean_context(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("backend", "top", "left", "trimmed"),
-    [
-        ("openvino", 0, 0, False),
-        ("openvino", 240, 608, False),
-        ("openvino", 240, 512, True),
-        (None, 640, 304, False),
-        (None, 416, 304, True),
-    ],
+    ("backend", "top", "left"), [("openvino", 0, 0), ("openvino", 240, 640), (None, 640, 304)]
 )
 def test_a_window_equals_its_tile_wherever_no_cut_is_in_reach(
-    with_mean_context, backend, top, left, trimmed
+    with_mean_context, backend, top, left
 ):
     expected, graph = with_mean_context
-    box = np.s_[top : top + 384, left : left + 416]
+    box = np.s_[top : top + 384, left : left + 384]
     window = np.stack([parity.tile()[0, 0][box], *np.mgrid[box]]).astype(np.float32)
-    form = WindowForm(384, 416, trimmed)
-    [found] = load_graph(backend and open_backend(backend), graph, form).outputs(window)
+    [found] = load_graph(backend and open_backend(backend), graph, 384).outputs(window)
     core = tuple(
         slice(REACH * (each.start > 0), -REACH if each.stop < 1024 else None) for each in box
     )
     assert relative_error(found[core], expected[box][core]) < 1e-4
-
-
-def test_trimming_spares_a_quarter_of_a_small_window(with_mean_context):
-    whole, trimmed = (
-        network_cost(with_batch(with_mean_context[1].SerializeToString(), 1, form))[0]
-        for form in (WindowForm(96, 96), WindowForm(96, 96, trimmed=True))
-    )
-    assert trimmed < 0.75 * whole
 
 
 def test_muon_steps_as_pytorchs_does():
@@ -130,7 +113,8 @@ def search_with(windows_bias, blind_below=100):
 
 
 @pytest.mark.parametrize(("bias", "halo", "doubt"), [(0.0, 32, 0), (-1.0, 64, 2.2), (-30.0, 0, 0)])
-def test_the_rules_grow_more_careful_until_the_gate_passes(bias, halo, doubt):
+def test_the_rules_grow_more_careful_until_the_gate_passes(monkeypatch, bias, halo, doubt):
+    monkeypatch.setattr("shipdet_engine.engine.screen.windows.DENSE_COST", 9)  # the tile is small
     rules = search_with(bias)
     assert (rules.halo, rules.doubt) == (halo, doubt)
 

@@ -33,7 +33,7 @@ def ships(level):
 
 
 def test_the_summary_gives_the_share_and_says_when_it_ran_dense(run, tmp_path):
-    assert "% computed, audit of 1 tile kept " in run("infer", ships(255), "-o", tmp_path / "out")
+    assert "% computed, audit found no missed ship" in run("infer", ships(255), "-o", tmp_path / "out")
     assert "finished earlier" in run("infer", ships(255), "-o", tmp_path / "out")
     said = run("infer", ships(255), "-o", tmp_path / "out", "--logits")
     assert "16 ships in" in said and "run dense (every logit is wanted)" in said
@@ -42,14 +42,14 @@ def test_the_summary_gives_the_share_and_says_when_it_ran_dense(run, tmp_path):
 
 
 def test_eval_says_when_the_screen_did_not_run(run):
-    said = run("eval", toy.scene(100, 100), "--gate")
-    assert "1 of 1 ran dense: the scene is too small" in said
+    said = run("eval", toy.scene(100, 100), "--gate", "--threshold", 0.4)
+    assert "1 of 1 ran dense: the screen holds only from" in said
 
 
-def test_a_failed_audit_leaves_the_dense_mask_and_says_so(run, tmp_path):
+def test_a_failed_audit_widens_the_search_and_says_so(run, tmp_path):
     pixels = toy.scene(400, 400, 0)
-    pixels[5::40, 5::40] = 190
-    assert "redone dense (the audit found" in run("infer", pixels, "-o", tmp_path / "out", "--mask")
+    pixels[5::60, 5::60] = 190
+    assert "and widened the search" in run("infer", pixels, "-o", tmp_path / "out", "--mask")
     with rasterio.open(tmp_path / "out/a.mask.tif") as mask:
         np.testing.assert_array_equal(mask.read(1) > 0, pixels > 128)
     assert json.loads((tmp_path / "out/a.run.json").read_text())["screen"]["audit"]["missed"] > 0
@@ -58,7 +58,7 @@ def test_a_failed_audit_leaves_the_dense_mask_and_says_so(run, tmp_path):
 def test_eval_scores_the_screen_and_draws_its_curves_dense(run, tmp_path):
     pytest.importorskip("scipy")
     pixels = ships(255)
-    pixels[55, 55] = 135  # which only the dense network finds
+    pixels[255, 255] = 135  # which only the dense network finds
     said = run("eval", pixels, "--gate", "--json", tmp_path / "e.json")
     record = json.loads((tmp_path / "e.json").read_text())
     assert "curves ran dense" in said

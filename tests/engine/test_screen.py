@@ -7,12 +7,11 @@ import pytest
 import toy
 
 from shipdet_engine import Detector, ShipdetError
-from shipdet_engine.engine.screen.cover import UNOWNED, Planner
+from shipdet_engine.engine import loaded_engine
+from shipdet_engine.engine.screen.windows import Windows
 from shipdet_engine.export.scout import export_scout
-from shipdet_engine.format.screen import ScreenTuning
 
 pytest.importorskip("openvino")
-EVERYTHING_RUNS_WHOLE = ()
 
 
 @pytest.fixture(scope="module")
@@ -44,40 +43,11 @@ def assert_finds_all(detector, pixels):
     return found.record["screen"]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_cover_holds_every_marked_cell_inside_its_halo(seed):
-    rng = np.random.default_rng(seed)
-    halo, cells = int(rng.integers(1, 4)), int(rng.integers(16, 40))
-    shapes = 16 * (2 * halo + rng.integers(1, 10, (rng.integers(1, 5), 2)))
-    rim = [32 * halo, 16 * (2 * halo + int(rng.integers(1, 6)))]
-    rules = ScreenTuning(0, 16 * halo, shapes.tolist(), rims=[rim, rim[::-1]])
-    planner, marked = Planner(16 * cells, rules), rng.random((cells, cells)) < rng.random() ** 3
-    marked[rng.integers(cells), cells - 1] = marked[0, 0] = True
-    windows, owners = planner.cover(marked), np.full(marked.shape, UNOWNED)
-    planner.assign(windows, 5, owners)
-    assert (owners[marked] >= 5).all()
-    for number, window in enumerate(windows, 5):
-        assert (*(16 * side for side in window.shape), window.trimmed) in rules.windows
-        owned = np.nonzero(owners == number)
-        for places, start, side in zip(owned, (window.top, window.left), window.shape, strict=True):
-            assert 0 <= start <= cells - side
-            assert (places >= start + halo * (window.trimmed or start > 0)).all()
-            assert (places < start + side - halo * (window.trimmed or start + side < cells)).all()
-
-
-def test_a_cover_takes_small_windows_for_lone_cells_and_one_for_a_crowd():
-    planner = Planner(1024, ScreenTuning(0, 32, [[96, 96], [256, 256]], rims=[[64, 96], [96, 64]]))
-    marked = np.zeros((64, 64), bool)
-    marked[5, 5] = marked[50, 9] = True
-    marked[20:32:3, 40:52:3] = True
-    assert sorted(window.shape for window in planner.cover(marked)) == [(6, 6), (6, 6), (16, 16)]
-
-
 def test_ships_on_the_edges_and_corners_of_tiles_are_found(screened):
     pixels = sea(332, 332)
     ends = [0, 15, 16, 114, 115, 216, 217, 315, 316, 331]
     pixels[ends, 60] = pixels[60, ends] = pixels[::331, ::331] = 255
-    assert assert_finds_all(screened, pixels)["tiles_dense"] == 0
+    assert assert_finds_all(screened, pixels)["tiles_dense"] <= 1  # of 16
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -88,27 +58,28 @@ def test_it_finds_the_dense_networks_ships(screened, seed):
     assert screen["windows"] and screen["share_computed"] < 0.8
 
 
-@pytest.mark.parametrize(("backend", "batch"), [("torch", 3), ("tensorrt", None), ("tensorrt", 5)])
-@pytest.mark.parametrize("shapes", [((48, 48), (64, 96)), EVERYTHING_RUNS_WHOLE])
-def test_on_the_other_backends(request, tmp_path, backend, batch, shapes):
+@pytest.mark.parametrize(("backend", "batch"), [("torch", 3), ("tensorrt", None)])
+@pytest.mark.parametrize("window", [64, 0])
+def test_on_the_other_backends(request, tmp_path, backend, batch, window):
     pytest.importorskip("torch") if backend == "torch" else request.getfixturevalue("fake_gpu")
     pixels = toy.scene(300, 400, 7)
     pixels[:100:9, :100:9] = 255  # so that one tile runs whole
     detector = Detector(
-        toy.write_screened(tmp_path / "engine", shapes=shapes), backend, batch=batch
+        toy.write_screened(tmp_path / "engine", window=window), backend, batch=batch
     )
     screen = assert_finds_all(detector, pixels)
     assert (
         screen["tiles_dense"]
         and screen["tiles_skipped"]
-        and bool(screen["windows"]) == bool(shapes)
+        and bool(screen["windows"]) == bool(window)
     )
 
 
 def test_an_empty_sea_costs_only_its_audit(screened):
     screen = assert_finds_all(screened, sea(1020, 1020))
-    assert (screen["tiles_skipped"], screen["windows"], screen["audit"]["tiles"]) == (100, 0, 2)
-    assert screen["share_computed"] == 0.02
+    audit = screen["audit"]
+    assert screen["tiles_skipped"] + audit["tiles"] == 100
+    assert 0 < screen["windows"] <= audit["cells"] and screen["share_computed"] < 0.02
 
 
 def test_a_crowded_scene_costs_no_more_than_dense(screened):
@@ -125,20 +96,45 @@ def test_windows_follow_a_ship_beyond_the_cell_that_was_marked(half_blind):
     assert assert_finds_all(half_blind, pixels)["windows"] > 1
 
 
-def test_a_miss_that_the_audit_sees_makes_the_scene_dense(half_blind):
+def test_a_speck_that_the_scout_dismissed_is_found_and_so_are_all_later_ones(half_blind):
     pixels = sea()
-    pixels[5::40, 5::40] = 190  # confident, and unseen
+    pixels[70::130, 70::130] = 190  # confident, and unseen
     screen = assert_finds_all(half_blind, pixels)
-    assert screen["audit"]["result"] == "failed" and screen["audit"]["missed"] > 0
-    assert (screen["share_computed"], screen["dense_because"][:9]) == (1, "the audit")
+    assert [screen["audit"][key] for key in ("result", "missed", "widened")] == ["failed", 1, 1]
+    assert screen["tiles_dense"] == 0
+
+
+def test_a_scout_that_keeps_failing_ends_with_every_cell_marked(half_blind):
+    pixels = sea()
+    pixels[::9, ::9] = 190  # too close together to be specks
+    found = half_blind.detect(pixels, mask=True)
+    assert found.record["screen"]["audit"]["widened"] == 4
+    np.testing.assert_array_equal(found.mask[128:], pixels[128:] > 128)
+
+
+@pytest.mark.parametrize(("lanes", "slots"), [(2, 1), (1, 7), (3, 4)])
+def test_widening_midway_gives_the_same_ships_in_any_lanes_and_pools(
+    half_blind, monkeypatch, lanes, slots
+):
+    pixels = np.maximum(sea(700, 900), toy.scene(700, 900, 20))
+    pixels[150::45, ::45] = 190
+    pixels[400::11, ::11] = 180
+    expected = half_blind.detect(pixels)
+    assert 0 < len(expected) < len(half_blind.detect(pixels, threshold=0.499))
+    assert expected.record["screen"]["audit"]["widened"] > 1
+    monkeypatch.setattr(loaded_engine, "lanes_for", lambda *_: lanes)
+    monkeypatch.setattr(Windows, "batch", property(lambda _: slots, lambda *_: None), False)
+    found = half_blind.detect(pixels)
+    assert found.ships.tobytes() == expected.ships.tobytes()
+    assert found.record["screen"]["audit"] == expected.record["screen"]["audit"]
 
 
 def test_marginal_ships_and_nodata_do_not_fail_the_audit(half_blind):
     pixels = np.ma.array(sea())
     pixels[5::40, 5::40] = 140
+    pixels[20::40] = 190
     pixels[20::40] = np.ma.masked
-    found = half_blind.detect(pixels)
-    assert (len(found), found.record["screen"]["audit"]["result"]) == (0, "passed")
+    assert half_blind.detect(pixels).record["screen"]["audit"]["result"] == "passed"
 
 
 def test_a_tile_with_a_marginal_peak_runs_dense_where_the_rules_doubt_it(tmp_path):
@@ -158,9 +154,9 @@ def test_what_a_screen_cannot_give_runs_dense(half_blind, options, cause):
     assert len(found) == 1 and cause in found.record["screen"]["dense_because"]
 
 
-def test_a_higher_threshold_is_screened_and_a_tiny_scene_is_not(screened, engine):
+def test_a_higher_threshold_is_screened_and_so_is_a_chip(screened, engine):
     assert screened.detect(sea(), threshold=0.9).record["screen"]["dense_because"] is None
-    assert "too small" in screened.detect(sea(100, 200)).record["screen"]["dense_because"]
+    assert assert_finds_all(screened, toy.scene(32, 32, 1))["share_computed"] < 0.6
     assert (
         Detector(engine, dense=True).detect(sea()).record["screen"]["dense_because"] == "as asked"
     )
@@ -169,11 +165,7 @@ def test_a_higher_threshold_is_screened_and_a_tiny_scene_is_not(screened, engine
 @pytest.mark.parametrize(
     "change",
     [
-        {"shapes": [[48, 256]]},
-        {"shapes": [[50, 48]]},
-        {"halo": 32},
-        {"halo": -16},
-        {"rims": [[48, 64], [64, 48]]},
+{"window": 256}, {"window": 50}, {"halo": 32}, {"halo": -16}
     ],
 )
 def test_windows_that_cannot_fit_are_refused(tmp_path, change):

@@ -13,6 +13,7 @@ from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.engine.loaded_graph import with_batch
 from shipdet_engine.export.mpanet import export_mpanet
 from shipdet_engine.export.quantise import TENSORRT, quantisable, quantise
+from shipdet_engine.format.manifest import SCOUT, windows_file
 from shipdet_engine.format.tensorrt_rules import qdq_faults
 
 MODULE = "shipdet_engine.engine.backends.tensorrt_plan"
@@ -81,7 +82,7 @@ def test_a_graph_that_does_not_parse_gives_the_parsers_cause(builder, tmp_path):
         builder.build_plan(b"not a graph", 1 << 30, tmp_path / "timings")
 
 
-def assert_builds(builder, tmp_path, model, batch, window=None):
+def assert_builds(builder, tmp_path, model, batch, window=0):
     fixed = with_batch(model.SerializeToString(), batch, window)
     assert not list(qdq_faults(fixed))
     assert builder.build_plan(fixed.SerializeToString(), 4 << 30, tmp_path / "timings")
@@ -100,8 +101,7 @@ def test_mpanet_builds(builder, tmp_path, precision, batch):
 def test_the_bundled_screen_builds(builder, tmp_path, precision):
     engine = bundled_engine(fast=True)
     dense = engine.dense_graph("tensorrt", precision)
-    scout, windows = (onnx.load_from_string(engine.read(g)) for g in engine.screen_graphs(dense))
-    assert_builds(builder, tmp_path, scout, 8)
-    inner, *_, rim = engine.manifest.screen.rules[dense.file].windows
-    for form in (inner, rim):
-        assert_builds(builder, tmp_path, windows, 9, form)
+    graphs = map(engine.manifest.graph, (SCOUT, windows_file(dense)))
+    scout, windows = (onnx.load_from_string(engine.read(graph)) for graph in graphs)
+    assert_builds(builder, tmp_path, scout, 4)
+    assert_builds(builder, tmp_path, windows, 16, engine.manifest.screen.rules[dense.file].window)

@@ -4,7 +4,6 @@ import enum as _enum
 import time as _time
 
 import onnx as _onnx
-from onnx.reference import ReferenceEvaluator as _Evaluator
 
 from standins import cupy as _cupy
 from standins import machine as _machine
@@ -111,6 +110,12 @@ class Runtime:
         dimensions = engine._model.graph.input[0].type.tensor_type.shape.dim
         engine._shape = tuple(each.dim_value for each in dimensions)
         assert all(engine._shape), "a dynamic batch needs an optimisation profile"
+        import onnxruntime as _ort  # a real GPU's machine may lack it
+
+        options = _ort.SessionOptions()
+        options.graph_optimization_level = _ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        engine._session = _ort.InferenceSession(bytes(serialized_engine[1:]), options)
         return engine
 
 
@@ -157,7 +162,7 @@ class IExecutionContext:
         assert tiles.shape == self._engine._shape
         tiles._allocation.touch(stream, writing=False)
         logits._allocation.touch(stream, writing=True)
-        [result] = _Evaluator(self._engine._model).run(None, {names[0]: tiles._values})
+        [result] = self._engine._session.run(None, {names[0]: tiles._values})
         logits._values[...] = result + _machine.NOW.wrong_by
         self._warm = True
         _time.sleep(_machine.NOW.seconds_per_run)

@@ -139,12 +139,12 @@ class Calibration:
         everywhere = list(VARIANTS["fp32"].backends)
         scout_entry = Graph(SCOUT, "", "scout", "fp32", everywhere, TOLERANCES["fp32"])
         scout = runner(self._backend_for("fp32"), draft.export(scout_entry))
-        arrays[f"answer/{answer_key(None)}"] = scout(self._probe)
+        arrays[f"answer/{answer_key()}"] = scout(self._probe)
         cutoff = choose_cutoff(scout, self.tiles.judged, self._threshold)
         rules, graphs = {}, []
         for dense in draft.manifest.dense_graphs:
             rules[dense.file], windows = self._screen_for(dense, scout_entry, cutoff)
-            graphs += [dense, windows] if rules[dense.file].windows else [dense]
+            graphs += [dense, windows] if rules[dense.file].window else [dense]
         screen = Screen(StoredFile(SCREEN_ANSWERS, ""), rules)
         self.draft = draft.changed(graphs=[*graphs, scout_entry], screen=screen)
 
@@ -170,14 +170,12 @@ class Calibration:
         rules, agreement, share = search.fit(cutoff, self.tiles.judged, dense.gate["iou"])
 
         error = 0.0
-        exact = draft.export(_for_windows(draft.dense("fp32"))) if rules.shapes else None
-        for form in rules.windows:
-            assert windows and exact
-            key, probe = f"answer/{answer_key(form)}", self._answer.window(self._probe, form)
+        if windows and (side := rules.window):
+            key, probe = f"answer/{answer_key(side)}", self._answer.window(self._probe, side)
             if key not in draft.arrays:
-                draft.arrays[key] = cell_peaks(load_graph(None, exact, form).outputs(probe))
-            found = load_graph(backend, windows, form).outputs(probe)
-            error = max(error, error_against(draft.arrays[key], found))
+                exact = draft.export(_for_windows(draft.dense("fp32")))
+                draft.arrays[key] = cell_peaks(load_graph(None, exact, side).outputs(probe))
+            error = error_against(draft.arrays[key], load_graph(backend, windows, side).outputs(probe))
         gate = self._gate(agreement, backend, share_computed=round(share, 3))
         tolerance = max(dense.tolerance, round(ANSWER_MARGIN * error, 4))
         return replace(rules, gate=gate), replace(entry, gate=gate, tolerance=tolerance)

@@ -15,7 +15,6 @@ from shipdet_engine.engine.loaded_graph import LoadedGraph, with_batch
 from shipdet_engine.export.quantise import Range
 from shipdet_engine.format.known_answer import relative_error
 from shipdet_engine.kernels.device import Host
-from shipdet_engine.kernels.windows import WindowForm
 from shipdet_engine.metrics.agreement import Agreement
 from shipdet_engine.metrics.masks import ship_mask
 
@@ -47,7 +46,7 @@ def compare(run: Run, samples: Iterable[Sample], threshold: float) -> tuple[floa
 
 
 def load_graph(
-    backend: Backend | None, model: onnx.ModelProto, window: WindowForm | None = None
+    backend: Backend | None, model: onnx.ModelProto, window: int = 0
 ) -> LoadedGraph:
     """One lane of batch 1. With no backend, it is emulated."""
     fixed = with_batch(model.SerializeToString(), 1, window)

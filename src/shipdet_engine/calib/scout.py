@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shipdet_engine.calib.samples import Sample
-from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 from shipdet_engine.models.scout import Scout
 from shipdet_engine.train.muon import Muon

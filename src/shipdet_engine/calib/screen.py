@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -10,11 +9,13 @@ from scipy import ndimage
 
 from shipdet_engine.calib.samples import Run, Sample, load_graph
 from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.engine.network import Dense, Pool
 from shipdet_engine.engine.screen.screener import Screener
+from shipdet_engine.engine.screen.windows import Windows
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.errors import CalibrationError
 from shipdet_engine.format.screen import ScreenTuning
-from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.metrics.agreement import LEAST_KEPT, Agreement
 from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 
@@ -23,9 +24,7 @@ SAFETY = 0.5  # logits of the scout, below the faintest confident ship that the 
 # unless the scout is confident that it is empty.
 HIGHEST_CUTOFF = -CONFIDENT_MARGIN
 PIXELS_MISSED = 0.01  # the share of the mask whose blobs may go unmarked
-# Each shape is a plan to load, and none more would save 3% of a port's windows.
-CORES = ((32, 32), (32, 64), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128), (256, 256))
-RIM_CORE = 48
+CORE = 48  # pixels of a window's side that it decides
 # Halo and doubt, cheapest first. After them, every marked tile runs whole.
 LADDER = ((32, 0.0), (48, 0.0), (64, 0.0), (64, CONFIDENT_MARGIN))
 # Other scenes agree less well than the held-out ones, so a bare pass is not taken.
@@ -69,11 +68,13 @@ class ScreenSearch:
     ) -> tuple[ScreenTuning, Agreement, float]:
         """Also returns the share of the held-out tiles that it computed."""
         scout, dense = (load_graph(self.backend, each) for each in (self.scout, self.dense))
-        in_form = cache(partial(load_graph, self.backend, self.windows)) if self.windows else None
         for rules in self._ladder(cutoff, scout.tile):
-            windows = list(map(in_form, rules.windows)) if in_form else []
-            agreement, share = self._judge(Screener(scout, dense, windows, rules), held_out)
-            roomy = agreement.iou >= min(ROOMY_IOU, dense_iou - IOU_GIVEN_UP) or not rules.shapes
+            network = Dense(dense)
+            if self.windows and rules.window:
+                windows = load_graph(self.backend, self.windows, rules.window)
+                network = Windows(dense, windows, rules.halo)
+            agreement, share = self._judge(Screener(scout, network, rules), held_out)
+            roomy = agreement.iou >= min(ROOMY_IOU, dense_iou - IOU_GIVEN_UP) or not rules.window
             if agreement.verdict == "passed" and roomy:
                 return rules, agreement, share
         raise CalibrationError(f"the screen fails the gate even with whole tiles ({agreement})")
@@ -81,25 +82,24 @@ class ScreenSearch:
     def _ladder(self, cutoff: float, tile: int) -> Iterator[ScreenTuning]:
         whole = ScreenTuning(cutoff)
         for halo, doubt in LADDER if self.windows else ():
-            shapes = [[side + 2 * halo for side in core] for core in CORES]
-            if shapes := [shape for shape in shapes if max(shape) <= tile]:
-                rim = [2 * halo, min(tile, RIM_CORE + 2 * halo)]
-                yield replace(whole, halo=halo, shapes=shapes, doubt=doubt, rims=[rim, rim[::-1]])
+            if (window := CORE + 2 * halo) <= tile:
+                yield replace(whole, halo=halo, window=window, doubt=doubt)
         yield whole
 
     def _judge(self, screener: Screener, held_out: Sequence[Sample]) -> tuple[Agreement, float]:
-        device, [lane], total, tiles = screener.device, screener.scout.lanes, Agreement(), 0.0
+        """With no audit, which would hide the scout's misses."""
+        device, side, total = screener.network.device, screener.network.tile, Agreement()
+        pool = Pool.empty(device, 1, side)
+        cell = np.minimum(np.arange(side) // CELL, pool.counted.shape[-1] - 1)
+        starts = np.unique(cell) * CELL
         for sample in held_out:
-            with device.finishing(lane.stream):
-                lane.tiles[...] = device.upload(sample.tile)
-            [region] = ndimage.find_objects(sample.counted.view(np.uint8))
-            logits, [work] = screener.run(lane, [region], self.threshold, Stopwatch())
-            with device.finishing(lane.stream):
-                found = (
-                    np.full_like(sample.tile, -np.inf)
-                    if logits is None
-                    else device.download(logits)[0, 0]
-                )
+            counted = np.logical_or.reduceat(np.logical_or.reduceat(sample.counted, starts), starts, 1)
+            with device.finishing(pool.stream):
+                pool.tiles[...] = device.upload(sample.tile)
+                pool.counted[...] = device.upload(counted)
+            screener.run(pool, self.threshold, Stopwatch(), first=None)
+            with device.finishing(pool.stream):
+                computed = device.download(pool.computed)[0][np.ix_(cell, cell)]
+                found = np.where(computed, device.download(pool.logits)[0, 0], -np.inf)
             total += sample.agreement(found, self.threshold)
-            tiles += work.tiles(len(sample.tile))
-        return total, tiles / len(held_out)
+        return total, pool.work.tiles / len(held_out)

@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _screened(rules: ScreenTuning) -> str:
     assert rules.gate
-    how = f"windows with a halo of {rules.halo}" if rules.shapes else "whole tiles"
+    how = f"windows with a halo of {rules.halo}" if rules.window else "whole tiles"
     how += ", and dense where in doubt" * bool(rules.doubt)
     share = f"{rules.gate['share_computed']:.0%} of {rules.gate['on']}"
     return f"  screened in {how}\n    gate {rules.gate['summary']}; computing {share}"

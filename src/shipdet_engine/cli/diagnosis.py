@@ -67,7 +67,7 @@ def _networks(engine: Engine, backend: Backend) -> Iterator[Finding]:
         loader = GraphLoader(engine, backend, engine.dense_graph(backend.name, precision))
         error = loader.check(loader.load(lanes_for(backend.device, 1), batch=1))
         if engine.manifest.screen:
-            load_screener(engine, backend, loader.graph, lanes_for(backend.device, 1), batch=1)
+            load_screener(engine, backend, loader.graph, lanes_for(backend.device, 1))
         return f"{backend.identity} gives the recorded answer, to {error:.1g}"
 
     for precision in precisions_for(engine, backend):

@@ -28,16 +28,11 @@ def summary(outcome: Outcome, folder: Path) -> str:
 
 def _how(record: RunRecord) -> list[str]:
     runtime, screen = f"{record['backend']} {record['precision']}", record["screen"]
-    if screen and not screen["dense_because"]:
-        share = f"{screen['share_computed']:.1%} computed"
-        tiles, ships = screen["audit"]["tiles"], screen["audit"]["confident"]
-        audit = (
-            f"audit of {counted(tiles, 'tile')} kept {ships} of {ships}"
-            if tiles
-            else "no audit needed"
-        )
-        return [f"{runtime} screened (gate {screen['gate']})", share, audit]
-    dense = runtime + f" (gate {record['gate']})" * (record["precision"] == "int8")
     if not screen:
-        return [dense]
-    return [dense, f"{'redone' if screen['audit'] else 'run'} dense ({screen['dense_because']})"]
+        return [runtime]
+    if screen["dense_because"] or not (audit := screen["audit"]):
+        return [runtime, f"run dense ({screen['dense_because']})"]
+    found = "no missed ship"
+    if audit["missed"]:
+        found = f"{counted(audit['missed'], 'missed ship')} and widened the search"
+    return [f"{runtime} screened", f"{screen['share_computed']:.1%} computed", f"audit found {found}"]

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from shipdet_engine.kernels.tiles import Span
 # Gets a first row's index and the logits of some rows, from the top of the scene to the bottom.
 # Nodata and unwanted tiles are NaN, and what a screen left out is minus infinity.
 LogitSink = Callable[[int, np.ndarray], None]
-# Opens one. A scene that fails its audit starts again, with a new sink.
-SinkOpener = Callable[[], AbstractContextManager[LogitSink]]
 Progress = Callable[[int, int], None]  # tiles passed, tiles in all
 
 

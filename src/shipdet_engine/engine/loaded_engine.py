@@ -1,16 +1,14 @@
 """An engine folder on this machine's backend. Each of its graphs is loaded when first needed."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
-from typing import Any
 
 from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.loaded_graph import LoadedGraph
+from shipdet_engine.engine.network import Dense, Network
 from shipdet_engine.engine.loader import GraphLoader, choose_graph, lanes_for
 from shipdet_engine.engine.pipeline import Pipeline
-from shipdet_engine.engine.screen.audit import MissedShipError
+from shipdet_engine.engine.screen.record import ScreenRecord, dense_record, screened_record
 from shipdet_engine.engine.screen.loading import load_screener
 from shipdet_engine.engine.screen.screener import Screener
 from shipdet_engine.engine.stopwatch import Stopwatch
@@ -19,8 +17,6 @@ from shipdet_engine.format.folder import Engine
 from shipdet_engine.metrics.masks import logit_of
 
 LARGEST_BATCH = 64
-FEWEST_TILES_SCREENED = 3  # the audit alone runs one
-MISSED = "the audit found a ship that the screen missed"
 
 
 class LoadedEngine:
@@ -39,13 +35,13 @@ class LoadedEngine:
         self.graph = choose_graph(engine, self.backend, precision)
         self.device, self.read_stream = self.backend.device, self.backend.device.new_stream()
         self._batch, self._dense, self._turn = batch, dense, Lock()
-        self._loaded: dict[tuple[int, bool], tuple[LoadedGraph, Screener | None]] = {}
+        self._loaded: dict[tuple[int, bool], tuple[Network, Screener | None]] = {}
 
     def threshold(self, asked: float | None) -> float:
         return asked or self.manifest.threshold
 
     def why_dense(
-        self, threshold: float | None, every_logit: bool = False, tiles: float = math.inf
+        self, threshold: float | None, every_logit: bool = False
     ) -> str | None:
         fitted_at = self.manifest.threshold
         causes = {
@@ -54,7 +50,6 @@ class LoadedEngine:
             "every logit is wanted": every_logit,
             f"the screen holds only from threshold {fitted_at:g} up": self.threshold(threshold)
             < fitted_at,
-            "the scene is too small to gain by a screen": tiles < FEWEST_TILES_SCREENED,
         }
         return next((cause for cause, holds in causes.items() if holds), None)
 
@@ -64,33 +59,31 @@ class LoadedEngine:
         tiles: int,
         threshold: float | None,
         every_logit: bool,
-        watch: Stopwatch,
-        missed: MissedShipError | None = None,
+        watch: Stopwatch
     ) -> Iterator[Pipeline]:
         """In the form that is fastest for that many tiles. Scenes take turns on the network."""
-        why_dense = MISSED if missed else self.why_dense(threshold, every_logit, tiles)
+        why_dense = self.why_dense(threshold, every_logit)
         with ExitStack() as turn:
             with watch.paused():
                 turn.enter_context(self._turn)
                 graphs = self._load(lanes_for(self.device, tiles), screened=not why_dense)
-            pipeline = Pipeline(*graphs, logit_of(self.threshold(threshold)), watch)
+            pipeline = Pipeline(*graphs, tiles, logit_of(self.threshold(threshold)), watch)
             pipeline.why_dense = why_dense
-            pipeline.audit = missed.args[0] if missed else pipeline.audit
             yield pipeline
 
-    def screen_record(self, pipeline: Pipeline) -> dict[str, Any] | None:
+    def screen_record(self, pipeline: Pipeline) -> ScreenRecord | None:
         if not (screen := self.manifest.screen):
             return None
-        record = pipeline.audit.as_record() if pipeline.audit else {"audit": None}
         gate = (screen.rules[self.graph.file].gate or {}).get("summary")
-        record |= {"gate": gate, "dense_because": pipeline.why_dense}
-        return record | {"share_computed": 1.0} if pipeline.why_dense else record
+        if not pipeline.screener:
+            return dense_record(pipeline.why_dense, gate)
+        return screened_record(pipeline.tiles_computed, pipeline.work, pipeline.findings, gate)
 
-    def _load(self, lanes: int, screened: bool) -> tuple[LoadedGraph, Screener | None]:
+    def _load(self, lanes: int, screened: bool) -> tuple[Network, Screener | None]:
         key, parts = (lanes, screened), (self.engine, self.backend, self.graph)
         if key not in self._loaded and screened:
-            screener = load_screener(*parts, lanes, self._batch)
-            self._loaded[key] = screener.scout, screener
+            screener = load_screener(*parts, lanes)
+            self._loaded[key] = screener.network, screener
         elif key not in self._loaded:
-            self._loaded[key] = GraphLoader(*parts).load(lanes, self._batch), None
+            self._loaded[key] = Dense(GraphLoader(*parts).load(lanes, self._batch)), None
         return self._loaded[key]

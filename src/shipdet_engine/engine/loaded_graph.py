@@ -1,6 +1,6 @@
 """A graph that is loaded on a device, ready to run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -11,9 +11,8 @@ import numpy as np
 from shipdet_engine.engine.backends.interface import Lane
 from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.format.screen import TRIM
-from shipdet_engine.kernels.device import Device
+from shipdet_engine.kernels.device import Array, Device
 from shipdet_engine.kernels.tiles import Normalisation
-from shipdet_engine.kernels.windows import WindowForm
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -46,6 +45,17 @@ class LoadedGraph:
     def tile(self) -> int:
         return self.lanes[0].tiles.shape[-1]
 
+    def run_slots(self, tiles: Array, slots: Sequence[int], results: Array) -> None:
+        """A short last batch leaves older tiles in its spare places, and ignores their results."""
+        for first in range(0, len(slots), self.batch):
+            batch = slots[first : first + self.batch]
+            with self.idle_lane() as lane, self.device.finishing(lane.stream):
+                for place, slot in enumerate(batch):
+                    lane.tiles[place] = tiles[slot]
+                found = lane.run()
+                for place, slot in enumerate(batch):
+                    results[slot] = found[place]
+
     def logits(self, grey: np.ndarray) -> np.ndarray:
         """One tile of grey levels through every slot of a lane, for checks."""
         return self.outputs(self.normalisation.apply(grey))
@@ -57,8 +67,8 @@ class LoadedGraph:
             return self.device.download(lane.run())[:, 0]
 
 
-def with_batch(graph: bytes, batch: int, window: WindowForm | None = None) -> "ModelProto":
-    """A graph for windows is also given its form."""
+def with_batch(graph: bytes, batch: int, window: int = 0) -> "ModelProto":
+    """A graph for windows is also given the `window`'s side."""
     import onnx  # it is slow to import, and a cached plan does not need it
 
     model = onnx.load_from_string(graph)
@@ -66,9 +76,9 @@ def with_batch(graph: bytes, batch: int, window: WindowForm | None = None) -> "M
         sizes = end.type.tensor_type.shape.dim
         sizes[0].dim_value = batch
         if window:
-            sizes[2].dim_value, sizes[3].dim_value = window.height, window.width
+            sizes[2].dim_value = sizes[3].dim_value = window
     for node in model.graph.node:
-        if node.doc_string == TRIM and not (window and window.trimmed):
+        if node.doc_string == TRIM:
             node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output, node.name))
     return model
 

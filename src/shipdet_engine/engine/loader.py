@@ -1,6 +1,7 @@
 """Turns an engine's graph into a running network: compiled, checked, sized to fit, and cached."""
 
 from dataclasses import replace
+from functools import partial
 
 from shipdet_engine.engine.backends.interface import (
     Backend,
@@ -11,10 +12,10 @@ from shipdet_engine.engine.loaded_graph import LoadedGraph, seconds_per_tile, wi
 from shipdet_engine.engine.plans import Plan, PlanSlot
 from shipdet_engine.errors import BackendError
 from shipdet_engine.format.folder import Engine
-from shipdet_engine.format.known_answer import KnownAnswer, answer_key, error_against, unpacked
+from shipdet_engine.format.known_answer import KnownAnswer, answer_key, error_against, unpacked, window_error
 from shipdet_engine.format.manifest import FASTEST_FIRST, Graph
 from shipdet_engine.kernels.device import Device, core_count
-from shipdet_engine.kernels.windows import WindowForm
+from shipdet_engine.format.screen import ScreenTuning
 
 GPU_BATCHES = (1, 2, 4, 8)
 WORTHWHILE_GAIN = 1.03
@@ -41,12 +42,13 @@ def lanes_for(device: Device, tiles: int) -> int:
 
 
 class GraphLoader:
-    """A graph for windows is loaded in the form of one `window`."""
+    """A graph for windows is loaded in the size that the screen's `rules` give."""
 
     def __init__(
-        self, engine: Engine, backend: Backend, graph: Graph, window: WindowForm | None = None
+        self, engine: Engine, backend: Backend, graph: Graph, rules: ScreenTuning | None = None
     ) -> None:
-        self.engine, self.backend, self.graph, self._window = engine, backend, graph, window
+        self.engine, self.backend, self.graph = engine, backend, graph
+        self._window, self._halo = (rules.window, rules.halo) if rules else (0, 0)
 
     def load(self, lanes: int, batch: int | None = None) -> LoadedGraph:
         """With no `batch`, a GPU's is chosen by measurement on first use, and a CPU's is 1."""
@@ -80,11 +82,14 @@ class GraphLoader:
         """The error against the recorded answer; raises if it is too large."""
         manifest = self.engine.manifest
         answer = KnownAnswer.from_bytes(self.engine.read(manifest.answer))
-        tile, peaks = manifest.input.apply(answer.grey), answer.peaks
+        tile, judge = manifest.input.apply(answer.grey), answer.error
         if manifest.screen and self.graph.role != "dense":
-            peaks = unpacked(self.engine.read(manifest.screen.answers))[answer_key(self._window)]
-            tile = answer.window(tile, self._window) if self._window else tile
-        error = max(error_against(peaks, logits) for logits in network.outputs(tile))
+            answers = unpacked(self.engine.read(manifest.screen.answers))
+            judge = partial(error_against, answers[answer_key()])
+            if self._window:
+                tile = answer.window(tile, self._window)
+                judge = partial(window_error, answers, halo=self._halo)
+        error = max(map(judge, network.outputs(tile)))
         if error > (limit := self.graph.tolerance):
             advice = "another --backend" if self.graph.precision == "fp32" else "--precision fp32"
             raise BackendError(

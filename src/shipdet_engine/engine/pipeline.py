@@ -5,20 +5,20 @@ for its stream before it hands anything on, so the stages overlap with no orderi
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
+from queue import SimpleQueue
 
 import numpy as np
 
-from shipdet_engine.engine.loaded_graph import LoadedGraph
-from shipdet_engine.engine.screen.audit import Audit
-from shipdet_engine.engine.screen.screener import Screener, Work
+from shipdet_engine.engine.network import Network, Pool, Work
+from shipdet_engine.engine.screen.record import Findings
+from shipdet_engine.engine.screen.screener import Screener
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import Tile
+from shipdet_engine.kernels.cells import CELL, count_cells
 from shipdet_engine.kernels.device import Array
 from shipdet_engine.kernels.tiles import Stitcher
 
@@ -31,83 +31,98 @@ class Batch:
     tiles: list[Tile]
     runs: Array
     logits: list[np.ndarray]
-    work: list[Work]
+    work: Work
+    findings: Findings
+    widened_before: int  # as its lane took it to be
 
 
 class Pipeline:
-    """One scene's run. With a `screener`, tiles are gathered for its scout, the `network`."""
+    """One scene's run, of about so many `tiles`. A `screener` works through the same `network`."""
 
     def __init__(
-        self, network: LoadedGraph, screener: Screener | None, threshold: float, watch: Stopwatch
+        self,
+        network: Network,
+        screener: Screener | None,
+        tiles: int,
+        threshold: float,
+        watch: Stopwatch,
     ) -> None:
         self.network, self.screener, self.device = network, screener, network.device
-        self.threshold, self.watch, self.tiles_computed = threshold, watch, 0
-        self.audit = screener and Audit(screener.dense, threshold, watch)
+        self.threshold, self.watch = threshold, watch
+        self.tiles_computed, self.work, self.findings = 0, Work(), Findings()
         self.why_dense: str | None = None
-        self._stitchers = {}
-        for lane in network.lanes:
-            with self.device.finishing(lane.stream):
-                self._stitchers[id(lane)] = Stitcher(self.device, network.batch, network.tile)
+        # A screen's pools are large, and a small scene must still keep every lane busy.
+        self._slots = min(network.batch, -(-tiles // (network.lanes if screener else 1)))
+        self._idle: SimpleQueue[tuple[Pool, Stitcher]] = SimpleQueue()
+        for _ in range(network.lanes):
+            pool = Pool.empty(self.device, self._slots, network.tile)
+            with self.device.finishing(pool.stream):
+                self._idle.put((pool, Stitcher(self.device, self._slots, network.tile)))
 
     def batches(self, tiles: Iterable[Tile], keep_logits: bool) -> Generator[Batch, None, None]:
-        with closing(self._in_order(partial(self._compute, keep_logits), tiles)) as batches:
-            for batch in batches:
-                self.tiles_computed += len(batch.tiles)
-                for tile, work in zip(batch.tiles, batch.work, strict=False):
-                    assert self.audit
-                    self.audit.offer(tile, work, batch.runs)
-                yield batch
-        if self.screener and self.audit:
-            self.audit.settle()
-
-    def _in_order(
-        self, compute: Callable[[list[Tile]], Batch], tiles: Iterable[Tile]
-    ) -> Generator[Batch, None, None]:
-        lanes, remaining = len(self.network.lanes), iter(tiles)
+        """In the tiles' order. A later call goes on with the same scene."""
+        lanes, remaining, number = self.network.lanes, iter(tiles), self.tiles_computed
         # A screened port takes as long as dozens of tiles of sea, which must not wait for it.
-        ahead = lanes * (max(2, SCREENED_AHEAD // self.network.batch) if self.screener else 2)
+        ahead = lanes * (max(2, SCREENED_AHEAD // self._slots) if self.screener else 2)
         threads = ThreadPoolExecutor(lanes, "shipdet-lane")
         pending: deque[tuple[list[Tile], Future[Batch]]] = deque()
         try:
-            while batch := list(islice(remaining, self.network.batch)):
-                pending.append((batch, threads.submit(compute, batch)))
+            while batch := list(islice(remaining, self._slots)):
+                pending.append((batch, threads.submit(self._compute, batch, number, keep_logits)))
+                number += len(batch)
                 while len(pending) >= ahead or (
-                    len(pending) >= 2 * lanes and _strips(pending) > MOST_STRIPS
+                    len(pending) > lanes and _strips(pending) > MOST_STRIPS
                 ):
-                    yield pending.popleft()[1].result()
+                    yield self._accept(pending.popleft()[1].result(), keep_logits)
             while pending:
-                yield pending.popleft()[1].result()
+                yield self._accept(pending.popleft()[1].result(), keep_logits)
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def _compute(self, keep: bool, tiles: list[Tile]) -> Batch:
-        """A short last batch leaves older tiles in its spare slots, and ignores their logits."""
-        device, threshold, watch = self.device, self.threshold, self.watch
-        with self.network.idle_lane() as lane:
-            with watch.stage("gather"), device.finishing(lane.stream):
-                for slot, tile in enumerate(tiles):
-                    tile.gather(device, self.network.normalisation, lane.tiles[slot])
-            if self.screener:
-                regions = [(tile.rows.owned_in_tile, tile.cols.owned_in_tile) for tile in tiles]
-                logits, work = self.screener.run(lane, regions, threshold, watch)
-            else:
-                with watch.stage("network"), device.finishing(lane.stream):
-                    logits, work = lane.run(), []
-            with watch.stage("stitch"), device.finishing(lane.stream):
-                stitcher = self._stitchers[id(lane)]
-                for slot, tile in enumerate(tiles):
-                    if logits is not None:
-                        stitcher.add(logits[slot], tile.strip, tile.rows, tile.cols, threshold)
-                runs = stitcher.take()
-                owned = [self._owned(logits, i, tile) for i, tile in enumerate(tiles) if keep]
-        return Batch(tiles, runs, owned, work)
+    def _accept(self, batch: Batch, keep: bool) -> Batch:
+        """Lanes run ahead of the audit. A batch that started before a widening is done again."""
+        if batch.widened_before != self.findings.widened:
+            batch = self._compute(batch.tiles, self.tiles_computed, keep)
+        self.tiles_computed += len(batch.tiles)
+        for total, part in ((self.work, batch.work), (self.findings, batch.findings)):
+            for name, count in vars(part).items():
+                vars(total)[name] += count
+        return batch
 
-    def _owned(self, logits: Array | None, slot: int, tile: Tile) -> np.ndarray:
+    def _compute(self, tiles: list[Tile], first: int, keep: bool) -> Batch:
+        device, threshold, watch, network = self.device, self.threshold, self.watch, self.network
+        room, stitcher = self._idle.get()
+        try:
+            pool, widened, findings = room.first(len(tiles)), self.findings.widened, Findings()
+            with watch.stage("gather"), device.finishing(pool.stream):
+                for slot, tile in enumerate(tiles):
+                    tile.gather(device, network.normalisation, pool.tiles[slot])
+                    place = tile.strip.valid, tile.rows, tile.cols, network.tile
+                    count_cells(device, *place, pool.counted[slot])
+            if self.screener:
+                findings = self.screener.run(pool, threshold, watch, first, widened)
+            else:
+                with watch.stage("network"):
+                    network.whole(pool, range(len(pool)))
+            with watch.stage("stitch"), device.finishing(pool.stream):
+                for slot, tile in enumerate(tiles):
+                    where = tile.strip, tile.rows, tile.cols
+                    stitcher.add(pool.logits[slot], *where, threshold, pool.computed[slot])
+                runs = stitcher.take()
+                owned = [self._owned(pool, slot, tile) for slot, tile in enumerate(tiles) if keep]
+        finally:
+            self._idle.put((room, stitcher))
+        return Batch(tiles, runs, owned, pool.work, findings, widened)
+
+    def _owned(self, pool: Pool, slot: int, tile: Tile) -> np.ndarray:
         rows, cols, valid = tile.rows.owned_in_tile, tile.cols.owned_in_tile, tile.strip.valid
-        if logits is None:
-            owned = np.full((rows.stop - rows.start, cols.stop - cols.start), -np.inf, np.float32)
-        else:
-            owned = self.device.download(logits[slot, 0, rows, cols])
+        owned = self.device.download(pool.logits[slot, 0, rows, cols])
+        if self.screener:
+            skipped = ~self.device.download(pool.computed[slot])
+            for axis, pixels in ((1, cols), (0, rows)):
+                cells = np.arange(pixels.start, pixels.stop) // CELL
+                skipped = skipped.take(cells, axis, mode="clip")
+            np.copyto(owned, -np.inf, where=skipped)
         if valid is not None:
             owned[~self.device.download(valid[rows, tile.cols.owned])] = np.nan
         return owned

@@ -22,8 +22,6 @@ GRID = 64  # tokens along a side
 TILE = 16 * GRID
 CONTEXT_PARTS = ("vit2", "vit3", "vit4", "vit5")  # on F3, F2, F1 and F0
 FUSION = "conv3_1_1"
-# By level, the pixels of a 32 pixel halo that the decoder can do without.
-TRIMMED = (28, 24, 16, 0, 0)
 
 
 def exporter(weights: Weights) -> Exporter:
@@ -38,7 +36,7 @@ def export_mtunet(weights: Weights, half_except: HalfExcept = None) -> onnx.Mode
     maps = network.encode()
     context = [network.vit(name, maps[3 - i]) for i, name in enumerate(CONTEXT_PARTS)]
     x = network.stage(FUSION, *context, maps[4])
-    logits = network.decode(x, lambda x, level: (maps[level], graph.double(x, "align_corners")))
+    logits = network.decode(x, maps, lambda x, level: graph.double(x, "align_corners"))
     return graph.finish(logits, TILE)
 
 
@@ -51,13 +49,7 @@ def export_windows(
     maps = network.encode()
     with graph.part(f"{FUSION}.0"):
         x = network.fuse_with_means(f"{FUSION}.0", maps[4], fusion_means, graph.ones(level=4))
-
-    def inputs_at(x: Value, level: int) -> tuple[Value, Value]:
-        margin = TRIMMED[level]
-        x = graph.trim(x, margin - TRIMMED[level + 1], level + 1)
-        return graph.trim(maps[level], margin, level), graph.double_in_tile(x, level, margin)
-
-    return graph.finish_windows(graph.restore(network.decode(x, inputs_at), TRIMMED[0]))
+    return graph.finish_windows(network.decode(x, maps, graph.double_in_tile))
 
 
 class _Network:
@@ -74,10 +66,9 @@ class _Network:
             maps.append(self.stage(f"conv{level}_0", halved))
         return maps
 
-    def decode(self, x: Value, inputs_at: Callable[[Value, int], tuple[Value, Value]]) -> Value:
-        """`inputs_at` gives a level's skip, and `x` doubled."""
+    def decode(self, x: Value, maps: list[Value], double: Callable[[Value, int], Value]) -> Value:
         for level in range(3, -1, -1):
-            x = self.stage(f"conv{level}_{4 - level}", *inputs_at(x, level))
+            x = self.stage(f"conv{level}_{4 - level}", maps[level], double(x, level))
         with self.graph.part("final"):
             return self.conv(x, *folded(self.weights, "final"))
 

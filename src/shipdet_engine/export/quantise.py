@@ -12,7 +12,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from shipdet_engine.export.graph import INPUT, part_of
-from shipdet_engine.format.screen import TRIM
 
 Range = tuple[float, float]
 MOVES_VALUES = ("MaxPool", "Resize", "Concat")  # as good on integers, and much cheaper
@@ -116,8 +115,6 @@ class _Rewriter:
                 self._ranges.pop(output, None)
                 if source in self._ranges:
                     self._ranges[output] = self._ranges[source]
-            elif node.doc_string == TRIM and source in self._ranges:
-                self._ranges[output] = self._ranges[source]
 
     def has_range(self, tensor: str) -> bool:
         return tensor in self._ranges
@@ -126,7 +123,7 @@ class _Rewriter:
         tensor = self._wanted[node.name, position] = node.input[position]
         self._groups.setdefault(tensor, {tensor})
         mover = self._producers.get(tensor)
-        if mover is None or not (mover.op_type in MOVES_VALUES or mover.doc_string == TRIM):
+        if mover is None or mover.op_type not in MOVES_VALUES:
             return
         for index in range(len(mover.input) if mover.op_type == "Concat" else 1):
             self.want_integers(mover, index)

@@ -5,13 +5,12 @@ import onnx
 
 from shipdet_engine.export.exporter import HalfExcept
 from shipdet_engine.export.graph import TO_THE_END, GraphWriter, Value
-from shipdet_engine.format.screen import TRIM
 
 
 class WindowWriter(GraphWriter):
     """The input's channels are normalised grey, and each pixel's row and column in the tile.
 
-    A map at `level` has been halved that many times. A `margin` is in the input's pixels.
+    A map at `level` has been halved that many times.
     """
 
     def __init__(self, tile: int, half_except: HalfExcept) -> None:
@@ -30,18 +29,7 @@ class WindowWriter(GraphWriter):
             grid = self.node("Add", rows, self.transpose(cols, 0, 1, 3, 2))
             return self.node("Min", self.node("Add", grid, np.array(1.0)), np.array(1.0))
 
-    def trim(self, x: Value, margin: int, level: int, axes: tuple[int, ...] = (2, 3)) -> Value:
-        """Drops part of the halo. A window at its tile's edge is run without these steps."""
-        if not margin:
-            return x
-        count = margin >> level
-        ends = np.array([[count] * len(axes), [-count] * len(axes), axes])
-        return self._optional("Slice", x, *ends)
-
-    def restore(self, logits: Value, margin: int) -> Value:
-        return self._optional("Pad", logits, margin * np.array([0, 0, 1, 1] * 2), mode="edge")
-
-    def double_in_tile(self, x: Value, level: int, margin: int = 0) -> Value:
+    def double_in_tile(self, x: Value, level: int) -> Value:
         """Bilinear, up to `level`, with the corners of the tile aligned and not the window's.
 
         No resize operator can say that. But with each pixel repeated, the four that an output mixes
@@ -49,7 +37,7 @@ class WindowWriter(GraphWriter):
         """
         with self.in_fp32():
             down, across = (
-                self._second_share(level, self.trim(places, margin, 0, axes=(2,)))
+                self._second_share(level, places)
                 for places in (self._rows, self._cols)
             )
             across = self.transpose(across, 0, 1, 3, 2)
@@ -73,12 +61,6 @@ class WindowWriter(GraphWriter):
 
     def finish_windows(self, logits: Value) -> onnx.ModelProto:
         return self.finish_as(logits, [3, "height", "width"], [1, "height", "width"])
-
-    def _optional(self, operator: str, x: Value, *constants: np.ndarray, **more: str) -> Value:
-        half, self._half = self._half, x.half
-        result = self.node(operator, x, *constants, **more)
-        self._nodes[-1].doc_string, self._half = TRIM, half
-        return result
 
     def _at(self, level: int, places: Value) -> Value:
         every = self.slice(places, 2, 0, step=1 << level) if level else places

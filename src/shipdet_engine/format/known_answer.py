@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shipdet_engine.kernels import windows
-from shipdet_engine.kernels.device import Host
+from shipdet_engine.kernels.cells import CELL
 
 PEAK_SIDE = (
     4  # the highest logit of each cell is kept: a sixteenth of the bytes, and every ship's peak
@@ -42,15 +41,12 @@ class KnownAnswer:
     def error(self, logits: np.ndarray) -> float:
         return error_against(self.peaks, logits)
 
-    def window(self, tile: np.ndarray, form: windows.WindowForm) -> np.ndarray:
+    def window(self, tile: np.ndarray, side: int) -> np.ndarray:
         """A windows graph's input, from the normalised `tile`, round the answer's highest logit."""
-        shape = np.array([form.height, form.width])
         peak = PEAK_SIDE * np.array(np.unravel_index(self.peaks.argmax(), self.peaks.shape))
-        corner = (peak - shape // 2).clip(0, len(tile) - shape)
-        table = np.array([[0, 0, *(corner - corner % windows.CELL)]], np.int64)
-        window = np.empty((1, 3, *shape), np.float32)
-        windows.gather_windows(Host(), tile, table, window)
-        return window[0]
+        top, left = (peak - side // 2).clip(0, len(tile) - side) // CELL * CELL
+        box = np.s_[top : top + side, left : left + side]
+        return np.stack([tile[box], *np.mgrid[box]]).astype(np.float32)
 
 
 def error_against(peaks: np.ndarray, logits: np.ndarray) -> float:
@@ -68,9 +64,17 @@ def cell_peaks(logits: np.ndarray) -> np.ndarray:
     )
 
 
-def answer_key(window: windows.WindowForm | None) -> str:
+def answer_key(window: int = 0) -> str:
     """Of a screen's graph, among that screen's recorded answers."""
-    return f"{window.height}x{window.width}" + " trimmed" * window.trimmed if window else "scout"
+    return f"{window}x{window}" if window else "scout"
+
+
+def window_error(answers: Mapping[str, np.ndarray], logits: np.ndarray, halo: int) -> float:
+    """Release 0.1.0 recorded its windows with the halo trimmed, so only their cores compare."""
+    if (key := answer_key(len(logits))) in answers:
+        return error_against(answers[key], logits)
+    core = (slice(halo // PEAK_SIDE, -halo // PEAK_SIDE),) * 2
+    return relative_error(cell_peaks(logits)[core], answers[f"{key} trimmed"][core])
 
 
 def packed(arrays: Mapping[str, np.ndarray]) -> bytes:

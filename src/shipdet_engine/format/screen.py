@@ -1,11 +1,11 @@
 """How an engine's screen works with each of its graphs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from shipdet_engine.kernels.windows import CELL, WindowForm
+from shipdet_engine.kernels.cells import CELL
 
-TRIM = "trim"  # the doc string of a node that drops or pads back a window's halo
+TRIM = "trim"  # the doc string of a node that release 0.1.0 wrote to drop a window's halo
 
 
 @dataclass(frozen=True)
@@ -14,24 +14,20 @@ class ScreenTuning:
 
     cutoff: float  # the scout's logit that marks a cell
     halo: int = 0
-    shapes: list[list[int]] = field(default_factory=list)  # with none, marked tiles run whole
+    window: int = 0  # its side, with the halo; with none, marked tiles run whole
     doubt: float = 0.0  # a tile with a peak this near the threshold runs dense
     gate: dict[str, Any] | None = None
-    rims: list[list[int]] = field(default_factory=list)  # two halos thick, for the tile's edges
 
-    @property
-    def windows(self) -> list[WindowForm]:
-        inner = [WindowForm(height, width, trimmed=True) for height, width in self.shapes]
-        return inner + [WindowForm(height, width) for height, width in self.rims]
+    @classmethod
+    def from_json(cls, entries: dict[str, Any]) -> "ScreenTuning":
+        """Release 0.1.0 listed many shapes, each with a recorded answer. One square is kept."""
+        entries = {name: value for name, value in dict(entries).items() if name != "rims"}
+        if squares := sorted(h for h, w in entries.pop("shapes", ()) if h == w):
+            entries["window"] = squares[:2][-1]
+        return cls(**entries)
 
     def check(self, tile: int) -> None:
         """The kernels trust a window to lie inside its tile."""
-        both = 2 * self.halo
-        for height, width, trimmed in self.windows:
-            in_cells = not any(n % CELL for n in (height, width, self.halo, tile))
-            least, most = sorted((height, width))
-            thick = least > both if trimmed else least == both
-            if not (in_cells and thick and 0 < both < most <= tile):
-                raise ValueError(f"its windows of {height} x {width} do not fit its tile and halo")
-        if self.shapes and sorted(height < width for height, width in self.rims) != [False, True]:
-            raise ValueError("its rims must be one wide shape and one tall one")
+        in_cells = not any(each % CELL for each in (self.window, self.halo, tile))
+        if self.window and not (in_cells and 0 < 2 * self.halo < self.window <= tile):
+            raise ValueError(f"its windows of {self.window} pixels do not fit its tile and halo")

@@ -1,46 +1,44 @@
-"""Moves windows between a batch of tiles and a network. Uncomputed logits are minus infinity."""
-
-from typing import NamedTuple
+"""Lays square windows over marked cells, and moves them between their tiles and a network."""
 
 import numpy as np
 
+from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.kernels.device import Array, Device
 
-CELL = 16
 
+class Layout:
+    """Windows of `pixels` a side, at `most` for a tile. Their cores are noted in `computed`.
 
-class WindowForm(NamedTuple):
-    """In pixels. `trimmed` windows leave most of their halo out of the decoder."""
+    Only the count for each tile reaches the host.
+    """
 
-    height: int
-    width: int
-    trimmed: bool = False
+    def __init__(
+        self, device: Device, marks: Array, computed: Array, pixels: int, halo: int, most: int
+    ) -> None:
+        xp, slots = device.xp, len(marks)
+        self._device, self._pixels, self._most = device, pixels, most
+        self._owners = xp.full(marks.shape, -1, np.int32)
+        self._corners, counts = xp.empty((slots, most), np.int32), xp.empty(slots, np.int64)
+        sizes = *marks.shape[:2], pixels // CELL, halo // CELL, most
+        outputs = computed, self._owners, self._corners, counts
+        device.launch("place_windows", slots, marks, *sizes, *outputs)
+        counts = device.download(counts)
+        self.crowded: list[int] = np.flatnonzero(counts < 0).tolist()  # slots that need too many
+        self._places = device.upload(np.flatnonzero(np.arange(most) < counts[:, None]))
 
+    def __len__(self) -> int:
+        return len(self._places)
 
-def gather_windows(device: Device, tiles: Array, table: Array, windows: Array) -> None:
-    """`table` has a row for each window: its tile's slot, its number, and its top and left."""
-    sizes = len(table), *windows.shape[2:]
-    device.launch(
-        "gather_windows", _pixels(windows), tiles, tiles.shape[-1], table, *sizes, windows
-    )
+    def gather(self, tiles: Array, first: int, windows: Array) -> None:
+        self._launch("gather_windows", tiles, tiles.shape[-1], first, len(windows), windows)
 
+    def scatter(self, found: Array, first: int, logits: Array) -> None:
+        side = logits.shape[-1]
+        self._launch("scatter_windows", found, side, first, len(found), self._owners, logits)
 
-def scatter_windows(
-    device: Device, found: Array, table: Array, owners: Array, logits: Array
-) -> None:
-    """Each window writes the cells that bear its number in `owners`."""
-    sizes = len(table), *found.shape[2:]
-    device.launch(
-        "scatter_windows", _pixels(found), found, table, *sizes, owners, logits.shape[-1], logits
-    )
-
-
-def survey_cells(device: Device, logits: Array, owners: Array) -> np.ndarray:
-    """Each computed cell's highest logit, and for any other the highest that touches it."""
-    peaks = device.xp.empty(owners.shape, np.float32)
-    device.launch("survey_cells", owners.size, logits, owners, len(owners), logits.shape[-1], peaks)
-    return device.download(peaks)
-
-
-def _pixels(windows: Array) -> int:
-    return windows.size // windows.shape[1]
+    def _launch(
+        self, kernel: str, source: Array, side: int, first: int, batch: int, *rest: Array
+    ) -> None:
+        places = self._places[first : first + batch]
+        table = self._corners, self._most, places, len(places), self._pixels
+        self._device.launch(kernel, len(places) * self._pixels**2, source, side, *table, *rest)

@@ -1,40 +1,34 @@
-"""Loads the several networks of an engine's screen."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Loads the graphs of an engine's screen: the scout, the window and the dense one."""
 
 from shipdet_engine.engine.backends.interface import Backend
-from shipdet_engine.engine.loader import GPU_BATCHES, GraphLoader
+from shipdet_engine.engine.loaded_graph import LoadedGraph
+from shipdet_engine.engine.loader import GraphLoader
+from shipdet_engine.engine.network import Dense
 from shipdet_engine.engine.screen.screener import Screener
+from shipdet_engine.engine.screen.windows import Windows
 from shipdet_engine.format.folder import Engine
 from shipdet_engine.format.manifest import SCOUT, Graph, windows_file
-from shipdet_engine.kernels.device import core_count
 
-GPU_WINDOW_PIXELS = 1 << 19  # in a batch of windows; a run costs the same however few are in use
+GPU_SCOUT_BATCH = 4
+GPU_WINDOW_PIXELS = 200_000  # in a batch of windows; a run costs the same however few are in use
 
 
-def load_screener(
-    engine: Engine, backend: Backend, dense: Graph, lanes: int, batch: int | None = None
-) -> Screener:
+def load_scout(engine: Engine, backend: Backend, lanes: int) -> LoadedGraph:
+    scout = engine.manifest.graph(SCOUT)
+    assert scout
+    batch = GPU_SCOUT_BATCH if backend.device.is_gpu else 1
+    return GraphLoader(engine, backend, scout).load(lanes, batch)
+
+
+def load_screener(engine: Engine, backend: Backend, dense: Graph, lanes: int) -> Screener:
+    """A screen runs few whole tiles, and at no set time, so it runs them one by one."""
     assert engine.manifest.screen
     rules, on_gpu = engine.manifest.screen.rules[dense.file], backend.device.is_gpu
-    scout, windows = engine.manifest.graph(SCOUT), engine.manifest.graph(windows_file(dense))
-    assert scout
-    # Beside windows a CPU seldom runs a whole tile, and then best with every core on it.
-    dense_lanes = 1 if rules.shapes and not on_gpu else lanes
-    loads = [
-        (
-            GraphLoader(engine, backend, dense),
-            dense_lanes,
-            batch or (1 if rules.shapes else None),
-        ),
-        (GraphLoader(engine, backend, scout), lanes, batch or (GPU_BATCHES[-1] if on_gpu else 1)),
-    ]
-    for form in rules.windows:
-        assert windows
-        count = max(1, GPU_WINDOW_PIXELS // (form.height * form.width)) if on_gpu else 1
-        loads.append((GraphLoader(engine, backend, windows, form), lanes, count))
-    # A GPU is current only on this thread, and must be left alone while a CUDA graph is captured.
-    with ThreadPoolExecutor(min(2, core_count())) as pool:
-        each = map if on_gpu else pool.map
-        whole, scouting, *others = each(lambda load: load[0].load(*load[1:]), loads)
-    return Screener(scouting, whole, others, rules)
+    scout, whole = load_scout(engine, backend, lanes), GraphLoader(engine, backend, dense)
+    if not rules.window:
+        return Screener(scout, Dense(whole.load(lanes, 1)), rules)
+    graph = engine.manifest.graph(windows_file(dense))
+    assert graph
+    batch = max(1, round(GPU_WINDOW_PIXELS / rules.window**2)) if on_gpu else 1
+    windows = GraphLoader(engine, backend, graph, rules).load(lanes, batch)
+    return Screener(scout, Windows(whole.load(1, 1), windows, rules.halo), rules)

@@ -1,160 +1,116 @@
-"""The screen itself: scout a batch of tiles, then run windows, whole tiles or nothing."""
+"""The screen itself: scout a pool of tiles, compute the marks, follow ships out of them, audit."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from shipdet_engine.engine.backends.interface import Lane
 from shipdet_engine.engine.loaded_graph import LoadedGraph
-from shipdet_engine.engine.screen.cover import UNOWNED, Planner, Shape, Window
+from shipdet_engine.engine.network import Network, Pool
+from shipdet_engine.engine.screen.audit import SHARP, WIDENINGS, turns_for
+from shipdet_engine.engine.screen.record import Findings
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.format.screen import ScreenTuning
-from shipdet_engine.kernels.device import Array
-from shipdet_engine.kernels.windows import CELL, gather_windows, scatter_windows, survey_cells
-
-DENSE_COST = 1.4  # of a whole tile, against windows of its area: they leave out its context
-Region = tuple[slice, slice]  # the pixels of a tile that count
+from shipdet_engine.kernels.cells import mark_cells, measure_rises, pick_probes, survey_cells
+from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 
 
-@dataclass
-class Work:
-    """What one tile took."""
-
-    windows: list[Window] = field(default_factory=list)
-    dense: bool = False
-    risk: float = 0.0  # grows with the number of skipped cells that the scout nearly marked
-
-    def tiles(self, side: int) -> float:
-        """The area that ran, halos included."""
-        return self.dense + sum(w.shape[0] * w.shape[1] for w in self.windows) * (CELL / side) ** 2
-
-
+@dataclass(frozen=True)
 class Screener:
-    """`windows` has a network for each of the rules' forms, in their order."""
-
-    def __init__(
-        self,
-        scout: LoadedGraph,
-        dense: LoadedGraph,
-        windows: Sequence[LoadedGraph],
-        rules: ScreenTuning,
-    ) -> None:
-        self.scout, self.dense, self.rules, self.device = scout, dense, rules, scout.device
-        self._planner = Planner(scout.tile, rules)
-        self._windows = {
-            (form.height // CELL, form.width // CELL): network
-            for form, network in zip(rules.windows, windows, strict=True)
-        }
+    scout: LoadedGraph
+    network: Network
+    rules: ScreenTuning
 
     def run(
-        self, lane: Lane, regions: Sequence[Region], threshold: float, watch: Stopwatch
-    ) -> tuple[Array | None, list[Work]]:
-        """The logits of the tiles in the scout's `lane`, or None if nothing was marked."""
-        device, tiles = self.device, lane.tiles[: len(regions)]
-        with watch.stage("scout"), device.finishing(lane.stream):
-            margins = device.download(lane.run()[: len(regions)])[:, 0] - self.rules.cutoff
-        counted = np.zeros(margins.shape, bool)
-        for cells, region in zip(counted, regions, strict=True):
-            cells[tuple(cells_of(pixels, len(cells)) for pixels in region)] = True
-        # Not `> 0`: a score that is not a number must not pass for an empty sea.
-        marked, work = counted & ~(margins <= 0), [Work() for _ in regions]
-        logits, owners = None, np.full(marked.shape, UNOWNED)
-        if marked.any():
-            with device.finishing(lane.stream):
-                logits = device.xp.full(tiles.shape, -np.inf, np.float32)
-            if self._windows:
-                self._in_windows(lane, logits, marked, counted, owners, work, threshold, watch)
-            else:
-                work = [Work(dense=bool(cells.any())) for cells in marked]
-            with watch.stage("network"):
-                self._whole(tiles, [slot for slot, each in enumerate(work) if each.dense], logits)
-        odds = np.exp(margins.clip(max=0)) * (counted & (owners == UNOWNED))
-        for each, cells in zip(work, odds, strict=True):
-            each.risk = float(cells.sum())
-        return logits, work
+        self, pool: Pool, threshold: float, watch: Stopwatch, first: int | None, widened: int = 0
+    ) -> Findings:
+        """`first` numbers the first tile in its scene; with None, nothing is audited.
 
-    def _in_windows(
-        self,
-        lane: Lane,
-        logits: Array,
-        marked: np.ndarray,
-        counted: np.ndarray,
-        owners: np.ndarray,
-        work: list[Work],
-        threshold: float,
-        watch: Stopwatch,
-    ) -> None:
-        """More windows follow any ship that runs out of the first, so that none is cut short."""
-        device, peaks = self.device, None
+        A miss widens the marks from its own tile on. So the tiles after it start again, and each
+        ends as it would have had the tiles come one at a time.
+        """
+        found, run = Findings(), _PoolRun(self, pool, threshold, watch, first)
+        start = 0
         while True:
-            with watch.stage("plan"):
-                tables = self._plan(marked, owners, work)
-            if not tables:
+            run.mark(start, widened + found.widened)
+            tallies = run.follow()
+            if first is None or not tallies["missed"].any():
                 break
-            with watch.stage("windows"):
-                with device.finishing(lane.stream):
-                    placed = device.upload(owners)
-                for shape, table in tables.items():
-                    self._run_windows(self._windows[shape], lane.tiles, table, placed, logits)
-                with device.finishing(lane.stream):
-                    peaks = survey_cells(device, logits, placed)
-            marked = counted & (owners == UNOWNED) & (peaks > threshold)
-        if self.rules.doubt and peaks is not None:
-            marginal = counted & _summits(peaks) & (np.abs(peaks - threshold) < self.rules.doubt)
-            for each, cells in zip(work, marginal & (owners != UNOWNED), strict=True):
-                each.dense |= bool(cells.any())
+            start = int(np.flatnonzero(tallies["missed"])[0])
+            found.missed += int(tallies["missed"][start])
+            found.widened += 1
+            run.forget(start + 1)
+        probes = run.probes()
+        found.tiles_audited, found.cells_audited = int((probes > 0).sum()), int(probes.sum())
+        found.tiles_skipped = int((tallies["computed"] == 0).sum())
+        found.confident = int(tallies["confident"].sum())
+        return found
 
-    def _plan(
-        self, marked: np.ndarray, owners: np.ndarray, work: list[Work]
-    ) -> dict[Shape, list[tuple[int, int, int, int]]]:
-        tables = defaultdict(list)
-        for slot, each in enumerate(work):
-            if each.dense or not marked[slot].any():
-                continue
-            windows, first = self._planner.cover(marked[slot]), len(each.windows)
-            if (
-                sum(window.cost for window in each.windows + windows)
-                > DENSE_COST * marked[slot].size
-            ):
-                each.dense = True
-                continue
-            self._planner.assign(windows, first, owners[slot])
-            each.windows += windows
-            for number, window in enumerate(windows, first):
-                tables[window.shape].append((slot, number, window.top * CELL, window.left * CELL))
-        return tables
 
-    def _run_windows(
-        self, network: LoadedGraph, tiles: Array, table: list, owners: Array, logits: Array
+class _PoolRun:
+    """The cells of one pool, which stay on the device."""
+
+    def __init__(
+        self, screen: Screener, pool: Pool, threshold: float, watch: Stopwatch, first: int | None
     ) -> None:
-        with network.idle_lane() as lane, self.device.finishing(lane.stream):
-            for rows in _batches(table, network.batch):
-                placed = self.device.upload(np.array(rows, np.int64))
-                gather_windows(self.device, tiles, placed, lane.tiles)
-                scatter_windows(self.device, lane.run(), placed, owners, logits)
+        self._network, self._rules, self._pool, self._watch = screen.network, screen.rules, pool, watch
+        self._device = device = screen.network.device
+        self._limits = threshold, threshold + CONFIDENT_MARGIN, screen.rules.doubt
+        self._first = first
+        self._exact = np.zeros(len(pool), bool)
+        with watch.stage("mark"), device.finishing(pool.stream):
+            xp, cells = device.xp, pool.counted.shape
+            self._scores = xp.empty((len(pool), 1, *cells[1:]), np.float32)
+            self._marks, self._wanted = xp.empty(cells, np.bool_), xp.empty(cells, np.bool_)
+            self._probes = xp.zeros(len(pool), np.int64)
+            self._rises = measure_rises(device, pool.tiles, pool.counted)
+            pool.computed.fill(False)
+        with watch.stage("scout"):
+            screen.scout.run_slots(pool.tiles, range(len(pool)), self._scores)
 
-    def _whole(self, tiles: Array, slots: list[int], logits: Array) -> None:
-        for batch in _batches(slots, self.dense.batch):
-            with self.dense.idle_lane() as lane, self.device.finishing(lane.stream):
-                for place, slot in enumerate(batch):
-                    lane.tiles[place] = tiles[slot]
-                found = lane.run()
-                for place, slot in enumerate(batch):
-                    logits[slot] = found[place]
+    def mark(self, start: int, widened: int) -> None:
+        """From this slot on. What has been computed already counts as marked."""
+        device, pool, widening = self._device, self._pool, WIDENINGS[widened]
+        one_grey_level = 1 / self._network.normalisation.deviation
+        limits = self._rules.cutoff - widening.lower, widening.sharp, one_grey_level
+        scores, marks, wanted = self._scores[start:], self._marks[start:], self._wanted[start:]
+        counted, computed = pool.counted[start:], pool.computed[start:]
+        with self._watch.stage("mark"), device.finishing(pool.stream):
+            evidence = scores, self._rises[start:]
+            sharpness = mark_cells(device, evidence, counted, computed, limits, marks, wanted)
+            if self._first is not None:
+                numbers = range(self._first + start, self._first + len(pool))
+                turns = turns_for(numbers, self._network.lone_cell, widened)
+                evidence, probes = (scores, sharpness), self._probes[start:]
+                pick_probes(device, evidence, counted, marks, turns, SHARP, wanted, probes)
 
+    def follow(self) -> np.ndarray:
+        """Computes what is wanted, then wherever a ship runs on, so that none is cut short."""
+        pool = self._pool
+        while True:
+            with self._watch.stage("network"):
+                self._network.marked(pool, self._wanted)
+            tallies = self._survey()
+            if not tallies["wanted"].any():
+                break
+        if self._rules.doubt and (doubted := (tallies["doubted"] > 0) & ~self._exact).any():
+            self._exact |= doubted
+            with self._watch.stage("network"):
+                self._network.whole(pool, np.flatnonzero(doubted).tolist())
+            return self._survey()
+        return tallies
 
-def cells_of(pixels: slice, cells: int) -> slice:
-    """The last cell also stands for the few pixels that a tile may have beyond it."""
-    return slice(min(pixels.start // CELL, cells - 1), -(-pixels.stop // CELL))
+    def forget(self, start: int) -> None:
+        self._exact[start:] = False
+        with self._device.finishing(self._pool.stream):
+            self._pool.computed[start:] = False
+            self._probes[start:] = 0
 
+    def probes(self) -> np.ndarray:
+        with self._device.finishing(self._pool.stream):
+            return self._device.download(self._probes)
 
-def _batches(items: list, size: int) -> Iterator[list]:
-    return (items[first : first + size] for first in range(0, len(items), size))
-
-
-def _summits(peaks: np.ndarray) -> np.ndarray:
-    padded = np.pad(peaks, [(0, 0), (1, 1), (1, 1)], "edge")
-    around = np.lib.stride_tricks.sliding_window_view(padded, (1, 3, 3))
-    return peaks >= around.max(axis=(3, 4, 5))
+    def _survey(self) -> np.ndarray:
+        pool = self._pool
+        cells = pool.counted, pool.computed, self._marks
+        with self._watch.stage("mark"), self._device.finishing(pool.stream):
+            return survey_cells(self._device, pool.logits, cells, self._limits, self._wanted)

@@ -1,58 +1,60 @@
-// Windows of a batch of tiles, for a screened engine. Tiles and their logits are `side` x `side`.
-// `owners` has an entry for each cell of each tile: the window that decides it, or -1 for none.
+// Square windows of `size` cells, over the marks of a pool of tiles. A window decides its core: all
+// but a `halo`, of which it needs none at its tile's edge. `corners` has room for `most` windows a
+// tile, each as its first cell, and `owners` holds the corner of the window that decides each cell.
 
-constexpr Index CELL = 16;
-
-struct Window {
-  Index slot, number, top, left;  // its tile's place in the batch, and its corner in that tile
-};
+// Marks are taken in reading order. Each that is still bare gets a window with the mark in the top
+// row of its core, slid sideways to hold the most. A tile that needs too many gets a count of -1.
+KERNEL place_windows(const bool* marks, Index slots, Index cells, Index size, Index halo, Index most, bool* computed,
+                     int* owners, int* corners, Index* counts) {
+  FOR_EACH(slot, slots) {
+    const Index first = slot * cells * cells;
+    const auto start_for = [=](Index core) { return greater(lesser(core - halo, cells - size), Index(0)); };
+    const auto over_core = [=](Index top, Index left, auto visit) {
+      for (Index r = top ? top + halo : 0; r < (top + size < cells ? top + size - halo : cells); ++r)
+        for (Index c = left ? left + halo : 0; c < (left + size < cells ? left + size - halo : cells); ++c)
+          if (!computed[first + r * cells + c]) visit(first + r * cells + c);
+    };
+    Index count = 0;
+    for (Index at = 0; at < cells * cells && count >= 0; ++at) {
+      if (!marks[first + at] || computed[first + at]) continue;
+      const Index top = start_for(at / cells);
+      Index left = 0, held_there = 0;
+      for (Index back = 0; back < size - 2 * halo; ++back) {
+        Index held = 0;
+        over_core(top, start_for(at % cells - back), [&](Index cell) { held += marks[cell]; });
+        // Of equals the middle one wins, since a ship is then least likely to run out of it.
+        if (held > held_there || (held == held_there && 2 * back < size - 2 * halo))
+          held_there = held, left = start_for(at % cells - back);
+      }
+      over_core(top, left, [&](Index cell) { computed[cell] = true, owners[cell] = top * cells + left; });
+      if (count < most) corners[slot * most + count++] = top * cells + left; else count = -1;
+    }
+    counts[slot] = count;
+  }
+}
 
 // Three channels for each window: the tile's pixels, and each one's row and column in the tile.
-KERNEL gather_windows(const float* tiles, Index side, const Index* table, Index count, Index height, Index width,
-                      float* windows) {
-  FOR_EACH_ROW(line, count * height) {
-    const Window window = ((const Window*)table)[line / height];
-    const Index row = line % height, plane = height * width;
-    const float* from = tiles + (window.slot * side + window.top + row) * side + window.left;
-    float* to = windows + line / height * 3 * plane + row * width;
-    FOR_EACH_COLUMN(col, width) {
-      to[col] = from[col];
-      to[plane + col] = int(window.top + row);
-      to[2 * plane + col] = int(window.left + col);
-    }
+// `places` are the windows' places in `corners`.
+KERNEL gather_windows(const float* tiles, Index side, const int* corners, Index most, const Index* places,
+                      Index count, Index pixels, float* windows) {
+  const Index cells = side / CELL, plane = pixels * pixels;
+  FOR_EACH_ROW(line, count * pixels) {
+    const Index place = places[line / pixels], row = line % pixels;
+    const Index top = corners[place] / cells * CELL, left = corners[place] % cells * CELL;
+    const float* from = tiles + (place / most * side + top + row) * side + left;
+    float* to = windows + line / pixels * 3 * plane + row * pixels;
+    FOR_EACH_COLUMN(col, pixels) to[col] = from[col], to[plane + col] = int(top + row), to[2 * plane + col] = int(left + col);
   }
 }
 
-KERNEL scatter_windows(const float* windows, const Index* table, Index count, Index height, Index width,
-                       const Index* owners, Index side, float* logits) {
-  FOR_EACH_ROW(line, count * height) {
-    const Window window = ((const Window*)table)[line / height];
-    const Index row = window.slot * side + window.top + line % height;
-    const Index* row_owners = owners + row / CELL * (side / CELL);
-    FOR_EACH_COLUMN(col, width) {
-      const Index at = window.left + col;
-      if (row_owners[at / CELL] == window.number) logits[row * side + at] = windows[line * width + col];
-    }
-  }
-}
-
-// For a computed cell, its highest logit. For any other, the highest on the ring of pixels round
-// it: if that is foreground, a ship runs on into the cell.
-KERNEL survey_cells(const float* logits, const Index* owners, Index tiles, Index side, float* peaks) {
+KERNEL scatter_windows(const float* windows, Index side, const int* corners, Index most, const Index* places,
+                       Index count, Index pixels, const int* owners, float* logits) {
   const Index cells = side / CELL;
-  FOR_EACH(cell, tiles * cells * cells) {
-    const float* tile = logits + cell / (cells * cells) * side * side;
-    const Index* tile_owners = owners + cell / (cells * cells) * cells * cells;
-    const Index row = cell / cells % cells, col = cell % cells, ring = owners[cell] < 0;
-    bool any_computed = false;
-    for (Index r = greater(row - 1, Index(0)); r < lesser(row + 2, cells); ++r)
-      for (Index c = greater(col - 1, Index(0)); c < lesser(col + 2, cells); ++c)
-        any_computed |= tile_owners[r * cells + c] >= 0;
-    float peak = -3e38f;
-    if (any_computed)
-      for (Index r = greater(row * CELL - ring, Index(0)); r < lesser((row + 1) * CELL + ring, side); ++r)
-        for (Index c = greater(col * CELL - ring, Index(0)); c < lesser((col + 1) * CELL + ring, side); ++c)
-          peak = greater(tile[r * side + c], peak);
-    peaks[cell] = peak;
+  FOR_EACH_ROW(line, count * pixels) {
+    const Index place = places[line / pixels], left = corners[place] % cells * CELL;
+    const Index row = place / most * side + corners[place] / cells * CELL + line % pixels;
+    FOR_EACH_COLUMN(col, pixels)
+      if (owners[row / CELL * cells + (left + col) / CELL] == corners[place])
+        logits[row * side + left + col] = windows[line * pixels + col];
   }
 }
