@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from shipdet_engine.bundled import open_engine
-from shipdet_engine.engine.assembly import Progress, SinkOpener, label_batches
+from shipdet_engine.engine.assembly import LogitSink, Progress, label_batches
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loaded_engine import LoadedEngine
-from shipdet_engine.engine.screen.audit import MissedShipError
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.errors import SceneError
@@ -46,7 +45,7 @@ class Detections:
 class Extras:
     """What a caller wants beside the ships."""
 
-    open_sink: SinkOpener | None = None
+    sink: LogitSink | None = None
     every_logit: bool = False  # else those that a screen leaves out are minus infinity
     on_progress: Progress | None = None
     watch: Stopwatch | None = None
@@ -90,8 +89,7 @@ def find_ships(
     loaded: LoadedEngine,
     scene: Scene,
     settings: Settings,
-    extras: Extras,
-    missed: MissedShipError | None = None,
+    extras: Extras
 ) -> Detections:
     """The one path from a scene to its ships: read, scale, tile, run, label, locate."""
     watch, device, stream = extras.watch or Stopwatch(), loaded.device, loaded.read_stream
@@ -99,20 +97,14 @@ def find_ships(
     scaling = Scaling(*settings.range or (None, None), loaded.manifest.stretch_8_bit)
     grid = Grid.over(area.source.shape, loaded.manifest.tile, settings.overlap)
     tiles = TileReader(area.source, scaling, grid, device, stream, watch, area.wants_tile)
-    try:
-        with (
-            _blamed_on(scene),
-            closing(tiles),
-            loaded.pipeline(
-                len(grid), settings.threshold, extras.every_logit, watch, missed
-            ) as run,
-            extras.open_sink() if extras.open_sink else nullcontext() as sink,
-            closing(run.batches(tiles, keep_logits=bool(sink))) as batches,
-        ):
-            sink = sink and area.onto_scene(sink)
-            blobs = label_batches(device, batches, grid, watch, sink, extras.on_progress)
-    except MissedShipError as miss:
-        return find_ships(loaded, scene, settings, replace(extras, watch=watch), miss)
+    sink = extras.sink and area.onto_scene(extras.sink)
+    with (
+        _blamed_on(scene),
+        closing(tiles),
+        loaded.pipeline(len(grid), settings.threshold, extras.every_logit, watch) as run,
+        closing(run.batches(tiles, keep_logits=bool(sink))) as batches,
+    ):
+        blobs = label_batches(device, batches, grid, watch, sink, extras.on_progress)
     with watch.stage("locate"):
         ships = area.filtered(ships_of(blobs, scene, area.source.shape))
     record = run_record(loaded, scene, settings, tiles, run, len(ships), len(blobs) - len(ships))
@@ -139,8 +131,7 @@ def find_with_arrays(
             if all_mask is not None:
                 all_mask[top : top + len(rows)] = ship_mask(rows, threshold)
 
-        opener = (lambda: nullcontext(keep)) if mask or logits else None
-        found = find_ships(loaded, opened, settings, Extras(opener, every_logit))
+        found = find_ships(loaded, opened, settings, Extras(keep if mask or logits else None, every_logit))
     return replace(found, mask=all_mask, logits=all_logits)
 
 

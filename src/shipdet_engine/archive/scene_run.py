@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -118,9 +118,9 @@ class SceneRun:
     def _run(self, scene: Scene, outputs: Outputs, on_progress: Progress | None) -> RunRecord:
         outputs.staged.mkdir()
         rasters = {"mask.tif", "logits.tif", "html"} & set(self._kinds)
-        opener = partial(self._raster_sink, scene, outputs.staged) if rasters else None
-        extras = Extras(opener, "logits.tif" in rasters, on_progress)
-        found = find_ships(self._loaded, scene, self._request.settings, extras)
+        with self._raster_sink(scene, outputs.staged) if rasters else nullcontext() as sink:
+            extras = Extras(sink, "logits.tif" in rasters, on_progress)
+            found = find_ships(self._loaded, scene, self._request.settings, extras)
         writing = Stopwatch()
         self._write(scene, found, outputs.staged)
 

@@ -11,11 +11,12 @@ import numpy as np
 from shipdet_engine.bench.floors import machine_rates, stage_floors
 from shipdet_engine.bench.meters import energy, gpu_memory_mb, peak_memory_mb
 from shipdet_engine.detector import Extras, find_ships, load_engine
-from shipdet_engine.engine.assembly import LogitSink, SinkOpener
+from shipdet_engine.engine.assembly import LogitSink
 from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loaded_engine import LoadedEngine
-from shipdet_engine.engine.loaded_graph import LoadedGraph, with_batch
+from shipdet_engine.engine.loaded_graph import with_batch
+from shipdet_engine.engine.network import Network, Pool
 from shipdet_engine.engine.loader import precisions_for
 from shipdet_engine.engine.scaling import scale_tiles
 from shipdet_engine.engine.stopwatch import Stopwatch, best_seconds
@@ -37,7 +38,7 @@ def fill_cache(options: dict[str, Any], settings: Settings, tiles: int) -> None:
     _warmed(load_engine(**options), settings, tiles)
 
 
-def _warmed(loaded: LoadedEngine, settings: Settings, tiles: int) -> LoadedGraph:
+def _warmed(loaded: LoadedEngine, settings: Settings, tiles: int) -> Network:
     with loaded.pipeline(tiles, settings.threshold, False, Stopwatch()) as pipeline:
         return pipeline.network
 
@@ -57,19 +58,14 @@ def measure(
     start_up = time.time() - spawned_at
     scene = np.load(path) if in_memory else path
 
-    def run(sink: SinkOpener | None = None) -> tuple[float, Stopwatch, RunRecord]:
+    def run(sink: LogitSink | None = None) -> tuple[float, Stopwatch, RunRecord]:
         watch = Stopwatch()
         with closing(open_scene(scene, settings.band)) as opened:
             record = find_ships(loaded, opened, settings, Extras(sink, watch=watch)).record
         return watch.elapsed(), watch, record
 
-    @contextmanager
-    def saving() -> Iterator[LogitSink]:
-        with logits_file.open("wb") as file:
-            yield lambda top, rows: rows.tofile(file)
-
-    with energy(network.device) as joules:
-        runs = [run(saving)]
+    with energy(network.device) as joules, logits_file.open("wb") as file:
+        runs = [run(lambda top, rows: rows.tofile(file))]
     screen = runs[0][2]["screen"]
     screen = screen if screen and screen["audit"] else None
     memory = {"peak_memory_mb": peak_memory_mb(), "gpu_memory_mb": gpu_memory_mb(network.device)}
@@ -90,7 +86,7 @@ def measure(
     rates = machine_rates(network.device, floating)
     # Each lane has only its share of the processor, so the lanes' times are averaged.
     stages = {
-        name: total / (len(network.lanes) if name in IN_LANES else 1)
+        name: total / (network.lanes if name in IN_LANES else 1)
         for name, total in watch.totals().items()
     }
     return {
@@ -98,7 +94,7 @@ def measure(
         + " screened" * bool(screen),
         "screen": screen,
         "runtime": loaded.backend.identity,
-        "setting": f"batch {network.batch}, {len(network.lanes)} at once",
+        "setting": f"batch {network.batch}, {network.lanes} at once",
         "on_gpu": network.device.is_gpu,
         "seconds": seconds,
         "runs": len(runs),
@@ -119,18 +115,18 @@ def measure(
     }
 
 
-def _gathering_alone(network: LoadedGraph, depth: int, tiles: int) -> float:
+def _gathering_alone(network: Network, depth: int, tiles: int) -> float:
     """In a scene a kernel waits behind the other lane's network. This is its own time."""
-    device, lane = network.device, network.lanes[0]
-    with device.finishing(lane.stream):
+    device, pool = network.device, Pool.empty(network.device, 1, network.tile)
+    with device.finishing(pool.stream):
         dtype = {1: np.uint8, 2: np.uint16, 4: np.float32}[depth]
         strip = Strip(device.xp.zeros((network.tile, 10 * network.tile), dtype))
         _, [levels] = scale_tiles(device, strip, [0], network.tile, Scaling(0, 1))
 
     def gather_all() -> None:
-        with device.finishing(lane.stream):
+        with device.finishing(pool.stream):
             for index in range(tiles):
                 left = index % 10 * network.tile
-                gather_tile(device, strip, left, levels, network.normalisation, lane.tiles[0])
+                gather_tile(device, strip, left, levels, network.normalisation, pool.tiles[0])
 
     return best_seconds(gather_all, 3)

@@ -72,7 +72,8 @@ class Calibration:
             say(f"searching {path}")
             most = max(2, tiles_for(TILES_SEARCHED, manifest.tile) // len(every))
             with closing(open_scene(path, settings.band)) as scene:
-                for grey, owned in grey_tiles(scene.source, manifest.tile, most, settings.range):
+                scaling = settings.range, manifest.stretch_8_bit
+                for grey, owned in grey_tiles(scene.source, manifest.tile, most, *scaling):
                     yield self._norm.apply(grey), owned
 
         exact = exporter.dense(None)

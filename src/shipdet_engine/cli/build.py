@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pixel-size", type=float, metavar="METRES", help="that the model was trained at"
     )
+    parser.add_argument("--pixel-range", type=float, nargs=2, metavar=("FINEST", "COARSEST"), help="pixel sizes that it knows; other scenes are resampled")
     add_pixel_options(parser, overlap=False)
 
     group = parser.add_argument_group("for an .onnx MODEL, which gets (grey - mean) / deviation")
@@ -52,7 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    names = "precision", "screen", "calib", "validate", "threshold", "pixel_size", "band", "range"
+    names = "precision", "screen", "calib", "validate", "threshold", "band", "range"
+    names += "pixel_size", "pixel_range"
     chosen = {name: getattr(options, name) for name in (*names, *asdict(OnnxOptions()))}
     with tqdm(bar_format="{elapsed} {desc}", leave=False, disable=None) as status:
         chosen["say"] = lambda step: status.set_description_str(printable(step))

@@ -102,7 +102,7 @@ class Manifest:
         for dense in self.dense_graphs:
             tuning = self.screen.rules[dense.file]
             tuning.check(self.tile)
-            if not self.graph(SCOUT) or (tuning.windows and not self.graph(windows_file(dense))):
+            if not self.graph(SCOUT) or (tuning.window and not self.graph(windows_file(dense))):
                 raise ValueError("a graph of its screen is not listed")
 
 
@@ -120,5 +120,5 @@ def _range_of(sizes: list[float] | None) -> tuple[float, float] | None:
 
 
 def _screen_of(entries: dict[str, Any]) -> Screen:
-    rules = {file: ScreenTuning(**each) for file, each in dict(entries["rules"]).items()}
+    rules = {file: ScreenTuning.from_json(each) for file, each in dict(entries["rules"]).items()}
     return Screen(StoredFile(**entries["answers"]), rules)

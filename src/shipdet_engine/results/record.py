@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.engine.pipeline import Pipeline
+from shipdet_engine.engine.screen.record import ScreenRecord
 from shipdet_engine.engine.strips import TileReader
 from shipdet_engine.scene.scene import Scene
 from shipdet_engine.scene.settings import Settings
@@ -45,7 +46,7 @@ class RunRecord(_OnDisk):
     scaling: dict[str, Any]
     counts: Counts
     seconds: Seconds
-    screen: dict[str, Any] | None
+    screen: ScreenRecord | None
 
 
 def run_record(

@@ -98,20 +98,25 @@ HELPER bool any_invalid(const bool* valid, Index height, Index width, Index row,
 
 // Thresholds the part of a tile that the tile owns, and appends its runs in any order.
 // The tile's corner is (`top`, `left`) in the scene, and the strip starts at row `top` too.
+// Only the `computed` cells hold logits, or all if that is null.
 // counters[0] counts runs, and counters[1] logits that are NaN or infinitely high.
 KERNEL stitch_tile(const float* logits, Index side, Index top, Index left, Index own_top, Index own_bottom,
                    Index own_left, Index own_right, const bool* valid, Index height, Index width, double threshold,
-                   int* run_table, Index* counters) {
+                   const bool* computed, int* run_table, Index* counters) {
   const float limit = threshold;
   const Index columns = own_right - own_left;
   FOR_EACH_ROW(step, own_bottom - own_top) {
     const Index row = own_top - top + step;
     const float* line = logits + row * side + own_left - left;
     const bool* line_valid = valid ? valid + row * width + own_left : nullptr;
-    const auto is_ship = [=](Index col) { return line[col] > limit && (!line_valid || line_valid[col]); };
-    if (!may_exceed(line, columns, limit)) continue;
+    const bool* cells = computed ? computed + cell_of(row, side) * cells_along(side) : nullptr;
+    const auto has_logit = [=](Index col) { return !cells || cells[cell_of(own_left - left + col, side)]; };
+    const auto is_ship = [=](Index col) { return line[col] > limit && has_logit(col) && (!line_valid || line_valid[col]); };
+    Byte any = !cells;
+    for (Index cell = 0; cells && cell < cells_along(side); ++cell) any |= cells[cell];
+    if (!any || !may_exceed(line, columns, limit)) continue;
     FOR_EACH_COLUMN(col, columns) {
-      if (!(line[col] < 3e38f)) atomic_add(counters + 1, 1);
+      if (!(line[col] < 3e38f) && has_logit(col)) atomic_add(counters + 1, 1);
       if (!is_ship(col) || (col > 0 && is_ship(col - 1))) continue;
       float peak = line[col];
       Index end = col + 1;
