@@ -1,7 +1,7 @@
 """Scene in, ships out."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -86,10 +86,7 @@ def load_engine(
 
 
 def find_ships(
-    loaded: LoadedEngine,
-    scene: Scene,
-    settings: Settings,
-    extras: Extras
+    loaded: LoadedEngine, scene: Scene, settings: Settings, extras: Extras
 ) -> Detections:
     """The one path from a scene to its ships: read, scale, tile, run, label, locate."""
     watch, device, stream = extras.watch or Stopwatch(), loaded.device, loaded.read_stream
@@ -131,7 +128,9 @@ def find_with_arrays(
             if all_mask is not None:
                 all_mask[top : top + len(rows)] = ship_mask(rows, threshold)
 
-        found = find_ships(loaded, opened, settings, Extras(keep if mask or logits else None, every_logit))
+        found = find_ships(
+            loaded, opened, settings, Extras(keep if mask or logits else None, every_logit)
+        )
     return replace(found, mask=all_mask, logits=all_logits)
 
 

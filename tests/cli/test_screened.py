@@ -33,7 +33,9 @@ def ships(level):
 
 
 def test_the_summary_gives_the_share_and_says_when_it_ran_dense(run, tmp_path):
-    assert "% computed, audit found no missed ship" in run("infer", ships(255), "-o", tmp_path / "out")
+    assert "% computed, audit found no missed ship" in run(
+        "infer", ships(255), "-o", tmp_path / "out"
+    )
     assert "finished earlier" in run("infer", ships(255), "-o", tmp_path / "out")
     said = run("infer", ships(255), "-o", tmp_path / "out", "--logits")
     assert "16 ships in" in said and "run dense (every logit is wanted)" in said

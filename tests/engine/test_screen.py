@@ -164,9 +164,7 @@ def test_a_higher_threshold_is_screened_and_so_is_a_chip(screened, engine):
 
 @pytest.mark.parametrize(
     "change",
-    [
-{"window": 256}, {"window": 50}, {"halo": 32}, {"halo": -16}
-    ],
+    [{"window": 256}, {"window": 50}, {"halo": 32}, {"halo": -16}],
 )
 def test_windows_that_cannot_fit_are_refused(tmp_path, change):
     path = toy.write_screened(tmp_path) / "manifest.json"

@@ -28,7 +28,9 @@ def test_a_cell_counts_if_it_has_an_owned_pixel_with_data(device, side):
     rows, cols = Span(50, 55, 50 + side), Span(9, 29, 9 + side)
     kernels.count_cells(device, device.upload(valid), rows, cols, side, counted)
     expected = np.zeros((cells, cells), bool)
-    expected[tuple(((np.argwhere(valid[5:, 29:]) + (5, 20)) // 16).clip(max=cells - 1).T)] = True
+    expected[
+        tuple(((np.argwhere(valid[5:, 29:]) + np.array([5, 20])) // 16).clip(max=cells - 1).T)
+    ] = True
     np.testing.assert_array_equal(device.download(counted), expected)
 
 

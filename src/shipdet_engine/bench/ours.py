@@ -1,8 +1,7 @@
 """Times shipdet-engine on a whole scene. It runs in a process of its own."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,8 @@ from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.engine.loaded_graph import with_batch
-from shipdet_engine.engine.network import Network, Pool
 from shipdet_engine.engine.loader import precisions_for
+from shipdet_engine.engine.network import Network, Pool
 from shipdet_engine.engine.scaling import scale_tiles
 from shipdet_engine.engine.stopwatch import Stopwatch, best_seconds
 from shipdet_engine.format.folder import Engine

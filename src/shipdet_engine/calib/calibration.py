@@ -176,7 +176,9 @@ class Calibration:
             if key not in draft.arrays:
                 exact = draft.export(_for_windows(draft.dense("fp32")))
                 draft.arrays[key] = cell_peaks(load_graph(None, exact, side).outputs(probe))
-            error = error_against(draft.arrays[key], load_graph(backend, windows, side).outputs(probe))
+            error = error_against(
+                draft.arrays[key], load_graph(backend, windows, side).outputs(probe)
+            )
         gate = self._gate(agreement, backend, share_computed=round(share, 3))
         tolerance = max(dense.tolerance, round(ANSWER_MARGIN * error, 4))
         return replace(rules, gate=gate), replace(entry, gate=gate, tolerance=tolerance)

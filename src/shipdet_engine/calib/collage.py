@@ -11,8 +11,8 @@ from scipy import ndimage
 
 from shipdet_engine.calib.samples import Sample
 from shipdet_engine.calib.tiles import USUAL_TILE
-from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.kernels.cells import CELL
+from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 from shipdet_engine.train.augment import log_uniform, random_view
 

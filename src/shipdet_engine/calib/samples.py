@@ -45,9 +45,7 @@ def compare(run: Run, samples: Iterable[Sample], threshold: float) -> tuple[floa
     return error, agreement
 
 
-def load_graph(
-    backend: Backend | None, model: onnx.ModelProto, window: int = 0
-) -> LoadedGraph:
+def load_graph(backend: Backend | None, model: onnx.ModelProto, window: int = 0) -> LoadedGraph:
     """One lane of batch 1. With no backend, it is emulated."""
     fixed = with_batch(model.SerializeToString(), 1, window)
     if backend:

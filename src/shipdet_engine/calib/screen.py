@@ -93,7 +93,9 @@ class ScreenSearch:
         cell = np.minimum(np.arange(side) // CELL, pool.counted.shape[-1] - 1)
         starts = np.unique(cell) * CELL
         for sample in held_out:
-            counted = np.logical_or.reduceat(np.logical_or.reduceat(sample.counted, starts), starts, 1)
+            counted = np.logical_or.reduceat(
+                np.logical_or.reduceat(sample.counted, starts), starts, 1
+            )
             with device.finishing(pool.stream):
                 pool.tiles[...] = device.upload(sample.tile)
                 pool.counted[...] = device.upload(counted)

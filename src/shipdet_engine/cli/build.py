@@ -37,7 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pixel-size", type=float, metavar="METRES", help="that the model was trained at"
     )
-    parser.add_argument("--pixel-range", type=float, nargs=2, metavar=("FINEST", "COARSEST"), help="pixel sizes that it knows; other scenes are resampled")
+    parser.add_argument(
+        "--pixel-range",
+        type=float,
+        nargs=2,
+        metavar=("FINEST", "COARSEST"),
+        help="pixel sizes that it knows; other scenes are resampled",
+    )
     add_pixel_options(parser, overlap=False)
 
     group = parser.add_argument_group("for an .onnx MODEL, which gets (grey - mean) / deviation")

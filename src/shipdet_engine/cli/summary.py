@@ -35,4 +35,8 @@ def _how(record: RunRecord) -> list[str]:
     found = "no missed ship"
     if audit["missed"]:
         found = f"{counted(audit['missed'], 'missed ship')} and widened the search"
-    return [f"{runtime} screened", f"{screen['share_computed']:.1%} computed", f"audit found {found}"]
+    return [
+        f"{runtime} screened",
+        f"{screen['share_computed']:.1%} computed",
+        f"audit found {found}",
+    ]

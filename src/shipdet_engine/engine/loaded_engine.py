@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 from threading import Lock
 
 from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.network import Dense, Network
 from shipdet_engine.engine.loader import GraphLoader, choose_graph, lanes_for
+from shipdet_engine.engine.network import Dense, Network
 from shipdet_engine.engine.pipeline import Pipeline
-from shipdet_engine.engine.screen.record import ScreenRecord, dense_record, screened_record
 from shipdet_engine.engine.screen.loading import load_screener
+from shipdet_engine.engine.screen.record import ScreenRecord, dense_record, screened_record
 from shipdet_engine.engine.screen.screener import Screener
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.errors import SettingsError
@@ -40,9 +40,7 @@ class LoadedEngine:
     def threshold(self, asked: float | None) -> float:
         return asked or self.manifest.threshold
 
-    def why_dense(
-        self, threshold: float | None, every_logit: bool = False
-    ) -> str | None:
+    def why_dense(self, threshold: float | None, every_logit: bool = False) -> str | None:
         fitted_at = self.manifest.threshold
         causes = {
             "the engine has no screen": not self.manifest.screen,
@@ -55,11 +53,7 @@ class LoadedEngine:
 
     @contextmanager
     def pipeline(
-        self,
-        tiles: int,
-        threshold: float | None,
-        every_logit: bool,
-        watch: Stopwatch
+        self, tiles: int, threshold: float | None, every_logit: bool, watch: Stopwatch
     ) -> Iterator[Pipeline]:
         """In the form that is fastest for that many tiles. Scenes take turns on the network."""
         why_dense = self.why_dense(threshold, every_logit)

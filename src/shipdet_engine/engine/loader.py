@@ -12,10 +12,16 @@ from shipdet_engine.engine.loaded_graph import LoadedGraph, seconds_per_tile, wi
 from shipdet_engine.engine.plans import Plan, PlanSlot
 from shipdet_engine.errors import BackendError
 from shipdet_engine.format.folder import Engine
-from shipdet_engine.format.known_answer import KnownAnswer, answer_key, error_against, unpacked, window_error
+from shipdet_engine.format.known_answer import (
+    KnownAnswer,
+    answer_key,
+    error_against,
+    unpacked,
+    window_error,
+)
 from shipdet_engine.format.manifest import FASTEST_FIRST, Graph
-from shipdet_engine.kernels.device import Device, core_count
 from shipdet_engine.format.screen import ScreenTuning
+from shipdet_engine.kernels.device import Device, core_count
 
 GPU_BATCHES = (1, 2, 4, 8)
 WORTHWHILE_GAIN = 1.03

@@ -37,8 +37,7 @@ class WindowWriter(GraphWriter):
         """
         with self.in_fp32():
             down, across = (
-                self._second_share(level, places)
-                for places in (self._rows, self._cols)
+                self._second_share(level, places) for places in (self._rows, self._cols)
             )
             across = self.transpose(across, 0, 1, 3, 2)
         scales = self.constant(np.array([1, 1, 2, 2], np.float32))

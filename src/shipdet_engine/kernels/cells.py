@@ -6,7 +6,9 @@ from shipdet_engine.kernels.device import Array, Device
 from shipdet_engine.kernels.tiles import Span
 
 CELL = 16
-TALLY = np.dtype([(name, "i8") for name in ("computed", "wanted", "doubted", "confident", "missed")])
+TALLY = np.dtype(
+    [(name, "i8") for name in ("computed", "wanted", "doubted", "confident", "missed")]
+)
 
 
 def cells_along(side: int) -> int:
@@ -18,7 +20,11 @@ def count_cells(
     device: Device, valid: Array | None, rows: Span, cols: Span, side: int, counted: Array
 ) -> None:
     """Finds the cells of one tile with data that it owns. `valid` is its strip's."""
-    down, along, width = rows.owned_in_tile, cols.owned_in_tile, 0 if valid is None else valid.shape[1]
+    down, along, width = (
+        rows.owned_in_tile,
+        cols.owned_in_tile,
+        0 if valid is None else valid.shape[1],
+    )
     box = down.start, down.stop, along.start, along.stop
     device.launch("count_cells", counted.size, valid, width, cols.start, *box, side, counted)
 

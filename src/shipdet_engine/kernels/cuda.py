@@ -12,12 +12,13 @@ import numpy as np
 
 from shipdet_engine.kernels.device import PIXEL_TYPES, Array, Host
 
-SOURCES = ("portable.h", "statistics.cu", "tiles.cu", "windows.cu", "labelling.cu")
+SOURCES = ("portable.h", "statistics.cu", "cells.cu", "tiles.cu", "windows.cu", "labelling.cu")
 OPTIONS = ("--std=c++17", "--fmad=false")
 FOR_EACH_PIXEL_TYPE = "cell_statistics", "survey_value", "mark_fill", "gather_tile"
 KERNELS = (
     *(f"{name}<{c}>" for name in FOR_EACH_PIXEL_TYPE for c in PIXEL_TYPES.values()),
-    *("stitch_tile", "gather_windows", "scatter_windows", "survey_cells"),
+    *("stitch_tile", "count_cells", "measure_rises", "mark_cells", "pick_probes", "survey_cells"),
+    *("place_windows", "gather_windows", "scatter_windows"),
     *("link_runs", "find_roots", "measure_runs", "merge_blobs"),
 )
 BLOCK = 256

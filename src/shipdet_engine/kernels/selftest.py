@@ -3,11 +3,19 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from shipdet_engine.kernels.cells import (
+    CELL,
+    count_cells,
+    mark_cells,
+    measure_rises,
+    pick_probes,
+    survey_cells,
+)
 from shipdet_engine.kernels.device import PIXEL_TYPES, Device
 from shipdet_engine.kernels.labelling import Labeller
 from shipdet_engine.kernels.statistics import CELL_SIDE, TileCells
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Span, Stitcher, Strip, gather_tile
-from shipdet_engine.kernels.windows import CELL, gather_windows, scatter_windows, survey_cells
+from shipdet_engine.kernels.windows import Layout
 
 SIDE = 512
 
@@ -17,9 +25,10 @@ def check_kernels(device: Device) -> str:
     with device.finishing(device.new_stream()):
         for dtype in PIXEL_TYPES:
             _check_pixels(device, rng.uniform(0, 250, (SIDE, SIDE + 37)).astype(dtype), rng)
+        _check_marks(device, rng)
         _check_windows(device, rng)
         _check_labels(device, rng)
-    return "statistics, tiles, windows, stitching and labels equal NumPy's"
+    return "statistics, tiles, marks, windows, stitching and labels equal NumPy's"
 
 
 def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) -> None:
@@ -44,30 +53,40 @@ def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) 
     assert_array_equal(device.download(strip.valid)[:, 37:], expected, err_msg="mark_fill")
 
 
+def _check_marks(device: Device, rng: np.random.Generator) -> None:
+    """The scout marks one cell, and the audit adds a speck and the next highest score."""
+    xp, cells = device.xp, SIDE // CELL
+    tile, scores = rng.random((1, SIDE, SIDE), np.float32), np.full((1, cells, cells), -9, "f4")
+    tile[0, 100, 200], scores[0, 3, 4], scores[0, 20, 9], scores[0, 9, 31] = 9, 1, -1, 1
+    counted, computed, marks, wanted = (xp.zeros(scores.shape, np.bool_) for _ in range(4))
+    count_cells(device, None, Span(0, 0, SIDE), Span(0, 0, SIDE - CELL), SIDE, counted)
+    rises, scored = measure_rises(device, device.upload(tile), counted), device.upload(scores)
+    sharpness = mark_cells(device, (scored, rises), counted, computed, (0, 1e9, 0), marks, wanted)
+    turns, picked = np.array([[0, 0, -1]]), xp.zeros(1, np.int64)
+    pick_probes(device, (scored, sharpness), counted, marks, turns, 4, wanted, picked)
+    found = np.argwhere(device.download(wanted)[0])
+    assert_array_equal(found, [[3, 4], [6, 12], [20, 9]], err_msg="marking")
+
+
 def _check_windows(device: Device, rng: np.random.Generator) -> None:
-    """A window of the second tile goes out and comes back, and owns one of its cells."""
-    tiles = rng.random((2, 1, SIDE, SIDE), np.float32)
-    table, windows = (
-        device.upload(np.array([[1, 7, 32, 48]])),
-        device.xp.empty((1, 3, 64, 96), "f4"),
-    )
-    gather_windows(device, device.upload(tiles), table, windows)
-    expected = tiles[1, 0, 32:96, 48:144], *np.mgrid[32:96, 48:144]
+    """A window of the second tile goes out and comes back, with a ship at the edge of its core."""
+    xp, tiles = device.xp, rng.random((2, 1, SIDE, SIDE), np.float32)
+    marked = np.zeros((2, SIDE // CELL, SIDE // CELL), bool)
+    marked[1, 4, 5], tiles[1, 0, 70, 95] = True, 9
+    marks, computed, wanted = (device.upload(each) for each in (marked, marked < 0, marked < 0))
+    layout, windows = Layout(device, marks, computed, 80, 32, 3), xp.empty((1, 3, 80, 80), "f4")
+    layout.gather(device.upload(tiles), 0, windows)
+    expected = tiles[1, 0, 32:112, 48:128], *np.mgrid[32:112, 48:128]
     assert_array_equal(device.download(windows)[0], expected, err_msg="gather_windows")
 
-    owners = np.full((2, SIDE // CELL, SIDE // CELL), -1)
-    owners[1, 3, 4] = 7
-    placed, logits = device.upload(owners), device.xp.full(tiles.shape, -np.inf, np.float32)
-    scatter_windows(device, windows[:, :1], table, placed, logits)
-    cell, peaks = tiles[1, 0, 48:64, 64:80], survey_cells(device, logits, placed)
-    assert_array_equal(
-        device.download(logits) > -np.inf,
-        (owners == 7).repeat(CELL, 1).repeat(CELL, 2)[:, None],
-        err_msg="scatter_windows",
-    )
-    assert_array_equal(
-        peaks[1, 3, 3:6], [cell[:, 0].max(), cell.max(), cell[:, -1].max()], err_msg="survey_cells"
-    )
+    logits = xp.zeros(tiles.shape, np.float32)
+    layout.scatter(windows[:, :1], 0, logits)
+    core = marked.repeat(CELL, 1).repeat(CELL, 2)[:, None]
+    assert_array_equal(device.download(logits), tiles * core, err_msg="scatter_windows")
+    cells = xp.ones(marked.shape, np.bool_), computed, marks
+    tallies = survey_cells(device, logits, cells, (2, 4, 0), wanted)
+    assert tallies.tolist() == [(0, 0, 0, 0, 0), (1, 1, 0, 1, 0)], "survey_cells"
+    assert_array_equal(np.argwhere(device.download(wanted)), [[1, 4, 6]], err_msg="survey_cells")
 
 
 def _check_labels(device: Device, rng: np.random.Generator) -> None:

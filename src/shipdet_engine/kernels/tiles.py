@@ -95,13 +95,23 @@ class Stitcher:
         self._runs = device.xp.empty((batch * side * (side + 1) // 2, RUN_FIELDS), np.int32)
         self._counters = device.xp.zeros(2, np.int64)
 
-    def add(self, logits: Array, strip: Strip, rows: Span, cols: Span, threshold: float) -> None:
+    def add(
+        self,
+        logits: Array,
+        strip: Strip,
+        rows: Span,
+        cols: Span,
+        threshold: float,
+        computed: Array | None = None,
+    ) -> None:
+        """With `computed`, only those cells hold logits."""
         self.device.launch(
             "stitch_tile",
             logits.size,
             *(logits, logits.shape[-1], rows.start, cols.start),
             *(rows.own_start, rows.own_stop, cols.own_start, cols.own_stop),
-            *(strip.valid, *strip.pixels.shape, float(threshold), self._runs, self._counters),
+            *(strip.valid, *strip.pixels.shape, float(threshold), computed),
+            *(self._runs, self._counters),
         )
 
     def take(self) -> Array:

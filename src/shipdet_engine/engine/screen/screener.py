@@ -52,7 +52,12 @@ class _PoolRun:
     def __init__(
         self, screen: Screener, pool: Pool, threshold: float, watch: Stopwatch, first: int | None
     ) -> None:
-        self._network, self._rules, self._pool, self._watch = screen.network, screen.rules, pool, watch
+        self._network, self._rules, self._pool, self._watch = (
+            screen.network,
+            screen.rules,
+            pool,
+            watch,
+        )
         self._device = device = screen.network.device
         self._limits = threshold, threshold + CONFIDENT_MARGIN, screen.rules.doubt
         self._first = first

@@ -13,6 +13,7 @@
 #include "portable.h"
 
 #include "statistics.cu"
+#include "cells.cu"
 #include "tiles.cu"
 #include "windows.cu"
 #include "labelling.cu"
@@ -68,6 +69,11 @@ PYBIND11_MODULE(_host, module) {
   expose_for_pixel<short>(module, "short");
   expose_for_pixel<float>(module, "float");
   expose(module, "stitch_tile", stitch_tile);
+  expose(module, "count_cells", count_cells);
+  expose(module, "measure_rises", measure_rises);
+  expose(module, "mark_cells", mark_cells);
+  expose(module, "pick_probes", pick_probes);
+  expose(module, "place_windows", place_windows);
   expose(module, "gather_windows", gather_windows);
   expose(module, "scatter_windows", scatter_windows);
   expose(module, "survey_cells", survey_cells);
