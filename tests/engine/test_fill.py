@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -25,6 +27,7 @@ SHAPES = {
 }
 
 
+@cache
 def scene(seed, kind):
     if kind == "coast":
         return generate_scene(SIDE, SIDE, 6, seed=seed)[0].astype(np.float32)
@@ -50,7 +53,7 @@ def test_fill_of_any_shape_and_value_is_found_by_pixel(shape, value, kind):
 
 
 def test_several_fills_are_found_together(device):
-    pixels = scene(0, "coast")
+    pixels = scene(0, "coast").copy()
     pixels[ROW > 350], pixels[COL > 380], pixels[5::90, 5::90] = 0, -9999, 65535
     taken, values = fill_of(pixels, device)
     np.testing.assert_array_equal(taken, np.isin(pixels, [0, -9999, 65535]))

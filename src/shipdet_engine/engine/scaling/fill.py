@@ -103,7 +103,10 @@ class _Suspects:
         fringe = self.seen & (sum_around(holding, 1) > 0)
         clear = self.seen & ~fringe
         darkest = quantile(self.cells["mean"][clear], 0.02) if clear.any() else value
-        if darkest - value > far:
+        # The crests of a clipped sea stay near the value, where fill's neighbours reach the ground.
+        peaks = self.cells["peak"][holding & ~self.flat] - value
+        crests = 4 * np.count_nonzero(peaks < (darkest - value) / 4) > len(peaks)
+        if darkest - value > far and not crests:
             yield Fill(value, fringe, darkest - far / 2)
         elif (taken := holding if gap > far else _ending_in_cliffs(holding, survey)).any():
             yield Fill(value, taken, value)
@@ -125,7 +128,7 @@ class _Suspects:
         if survey["count"].sum() < 3:
             return
         taken = _longer_than_ships(holding)
-        if taken.any() and gap <= contrast:
+        if taken.any() and not gap > contrast > 0:
             taken = _ending_in_cliffs(taken, survey)
         if taken.any():
             yield Fill(value, taken, value)
