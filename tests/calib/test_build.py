@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import parity
 import pytest
+from safetensors.numpy import save_file
 
 from shipdet_engine import Detector, ShipdetError, build
 from shipdet_engine.bundled import bundled_engine
@@ -63,3 +64,11 @@ def test_a_folder_that_is_not_an_engine_is_left_alone(tmp_path):
     with pytest.raises(ShipdetError, match="is not an engine folder"):
         build(None, tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": true}']
+
+
+def test_build_says_which_of_two_sets_of_weights_it_took(tmp_path, capsys):
+    both = {f"{name}.{key}": array for name in ("model", "ema") for key, array in WEIGHTS.items()}
+    save_file(both, tmp_path / "a.safetensors")
+    arguments = f"{tmp_path}/a.safetensors#ema", f"-o={tmp_path}/engine", "--precision=fp32"
+    assert main(["build", *arguments]) == 0
+    assert "named ema; for the others, give a.safetensors#model" in capsys.readouterr().out

@@ -99,7 +99,7 @@ def test_each_backend_gets_its_own_form_and_the_same_ships(tmp_path):
 
 
 def test_too_few_ships_to_judge_by(tmp_path):
-    with pytest.raises(ShipdetError, match=r"only \d+ confident .* scenes that hold ships"):
+    with pytest.raises(ShipdetError, match=r"only \d+ confident .* needs 50 .* about 100 in all"):
         in_int8(tmp_path, scene_files(tmp_path, 5))
 
 

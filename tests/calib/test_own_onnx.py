@@ -119,6 +119,43 @@ def test_each_ending_gives_the_ships_logit(tmp_path, outputs, finish, options, l
     assert_gives(engine.folder, lambda grey: logit_of(bare((grey - 40) / 20)))
 
 
+@pytest.mark.parametrize(
+    ("level", "gain", "finish"),
+    [
+        (8, 8, torch.sigmoid),
+        (-8, 8, torch.sigmoid),
+        (7, 30, lambda x: torch.cat([x, 0 * x], 1).softmax(1)[:, :1]),
+        (
+            7,
+            30,
+            lambda x: functional.interpolate(x[..., ::2, ::2].sigmoid(), SIDE, mode="bilinear"),
+        ),
+    ],
+)
+def test_probabilities_near_their_ends_keep_their_logits_in_fp16(tmp_path, level, gain, finish):
+    network = Pyramid(finish=finish)
+    with torch.no_grad():
+        network.head.weight *= gain
+        network.head.bias += (
+            level - network(torch.full((1, 1, SIDE, SIDE), -1 / 3)).logit().median()
+        )
+    options = {"mean": 40, "deviation": 60, "ends_in": "probabilities"}
+    engine = build(export(tmp_path, network), tmp_path / "engine", **options)
+    half, full = (
+        Detector(engine.folder, "torch", precision).detect(toy.scene(), logits=True).logits
+        for precision in ("fp16", "fp32")
+    )
+    assert abs(np.median(full) - level) < 1.5 and 0 < relative_error(half, full) < 0.02
+
+
+def test_too_new_an_opset_is_one_line(tmp_path):
+    model = onnx.load(path := export(tmp_path, Pyramid()))
+    model.opset_import[0].version = 99
+    onnx.save(model, path)
+    with pytest.raises(ShipdetError, match=r"model\.onnx: .*opset 99"):
+        build(path, tmp_path / "engine", **UNIT)
+
+
 def test_three_channels_last_each_with_its_own_normalisation(tmp_path):
     mean, deviation = [124.0, 116, 104], [58.0, 57, 30]
     network = Pyramid(3, 1, lambda x: x.permute(0, 2, 3, 1), lambda x: x.permute(0, 3, 1, 2))

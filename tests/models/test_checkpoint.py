@@ -1,4 +1,8 @@
+import argparse
+import collections
+import logging
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import parity
@@ -7,7 +11,7 @@ import torch
 from safetensors.numpy import save_file
 
 from shipdet_engine import ShipdetError
-from shipdet_engine.models.checkpoint import as_arrays, load_network
+from shipdet_engine.models.checkpoint import as_arrays, load_checkpoint, load_network
 
 WEIGHTS = parity.weights(parity.SMALL)
 TENSORS = {key: torch.from_numpy(array) for key, array in WEIGHTS.items()}
@@ -26,14 +30,47 @@ def as_the_authors_save(path):
             target.writestr(name, content)
 
 
+def under(prefix, tensors=TENSORS):
+    return {prefix + key: tensor for key, tensor in tensors.items()}
+
+
+class Config(dict):
+    pass
+
+
+BESIDE = {
+    "args": argparse.Namespace(rate=0.1, data=Path("ships"), activation=torch.nn.functional.relu),
+    "config": Config(size=Config(tile=1024)),
+    "curve": np.arange(5.0),
+    "random": np.random.RandomState(0).get_state(),
+    "losses": collections.defaultdict(list, train=[np.float32(1)]),
+    "optimizer": {"state": {0: {"exp_avg": torch.zeros(3)}}},
+    "best": torch.tensor(0.5),
+}
+COUNTED = {"total_ops": torch.zeros(1), "conv0_0.0.conv1.total_params": torch.zeros(1)}
+
+
+def as_a_whole_module(path):
+    torch.save(TENSORS, path)
+    torch.save(torch.nn.DataParallel(load_network(path)), path)
+
+
 @pytest.mark.parametrize(
     "save",
     [
         as_the_authors_save,
         lambda path: save_file(WEIGHTS, path),
         lambda path: torch.save(TENSORS, path),
+        lambda path: save_file(under("_orig_mod.", WEIGHTS), path),
+        lambda path: torch.save({"model_state_dict": TENSORS | COUNTED, **BESIDE}, path),
+        lambda path: torch.save({"state_dict": under("model.") | {"loss.w": torch.ones(1)}}, path),
+        lambda path: torch.save([{"run": {"model": under("module._orig_mod.net.")}}], path),
         lambda path: torch.save(
-            {"state_dict": TENSORS, "mean_IOU": np.float32(0.5)},
+            {k.replace(".", "._orig_mod.", 1): t for k, t in TENSORS.items()}, path
+        ),
+        as_a_whole_module,
+        lambda path: torch.save(
+            {"state_dict": TENSORS, "mean_IOU": np.float32(0.5), **BESIDE},
             path,
             _use_new_zipfile_serialization=False,
         ),
@@ -92,3 +129,40 @@ def test_loading_runs_none_of_the_files_code(tmp_path):
     with pytest.raises(ShipdetError, match="could run code"):
         load_network(tmp_path / "model.tar")
     assert not (tmp_path / "ran").exists()
+
+
+def test_what_else_a_file_names_is_never_called(tmp_path):
+    class MakesALog:
+        def __reduce__(self):
+            return logging.FileHandler, (str(tmp_path / "ran.log"),)
+
+    class SavesAnArray:
+        def __reduce__(self):
+            return np.save, (str(tmp_path / "ran.npy"), [1])
+
+    torch.save({"model": TENSORS, "extra": [MakesALog(), SavesAnArray()]}, tmp_path / "a.pt")
+    assert load_network(tmp_path / "a.pt").architecture == "mtunet"
+    assert [path.name for path in tmp_path.iterdir()] == ["a.pt"]
+
+
+AVERAGE = TENSORS | {"final.bias": TENSORS["final.bias"] + 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "plain", "average"),
+    [
+        ({"ema": under("module.", AVERAGE), "model": TENSORS}, "model", "ema"),
+        (under("model_ema.", AVERAGE) | under("model."), "model", "model_ema"),
+        (TENSORS | under("ema.", AVERAGE), "top", "ema"),
+    ],
+)
+def test_of_two_sets_the_plain_one_is_taken_and_the_other_named(tmp_path, content, plain, average):
+    torch.save(content, tmp_path / "a.pt")
+    first = load_checkpoint(tmp_path / "a.pt")
+    assert first.remark == f"took the weights named {plain}; for the others, give a.pt#{average}"
+    assert first.network.head.bias.item() == TENSORS["final.bias"].item()
+    assert (
+        load_network(tmp_path / f"a.pt#{average}").head.bias.item() == AVERAGE["final.bias"].item()
+    )
+    with pytest.raises(ShipdetError, match="holds no weights named best; it holds "):
+        load_network(tmp_path / "a.pt#best")

@@ -1,4 +1,4 @@
-"""Reads a user's own ONNX network, and runs it untouched as the reference."""
+"""Reads a user's own ONNX network, and runs that very graph as the reference."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from scipy import special
 
 from shipdet_engine.engine.backends.openvino import settings
 from shipdet_engine.errors import ModelError
+from shipdet_engine.export.graph import OPSET
 from shipdet_engine.export.imported import LEAST_PROBABILITY, Ends
 from shipdet_engine.export.onnx_options import OnnxOptions
 from shipdet_engine.export.simplify import simplified
@@ -29,6 +30,9 @@ class OnnxFile:
             self._original = _read(path)
             self._choose_output()
             self._fix_input()
+            self._ends_in = options.ends_in
+            if options.ends_in in (None, "probabilities"):
+                self._ends_in = _drop_last_sigmoid(self._original.graph) or options.ends_in
             self.model = simplified(self._original)
             self.ends = self._ends()
             self._request = self._compiled.create_infer_request()
@@ -129,7 +133,7 @@ class OnnxFile:
         channel = 0 if options.channel is None and count == 1 else options.channel
         if channel is None or not 0 <= channel < count:
             raise ValueError(f"give the ships' output channel, 0 to {count - 1}, as --channel")
-        ends_in = options.ends_in or _what_it_ends_in(self.model, count)
+        ends_in = self._ends_in or _what_it_ends_in(self.model, count)
         if ends_in == "class-scores" and count == 1:
             raise ValueError("one output channel cannot be class-scores; see --ends-in")
         return Ends(tile, mean, deviation, self._last, count, last, channel, ends_in)
@@ -149,7 +153,24 @@ def _read(path: Path) -> onnx.ModelProto:
         raise ValueError(f"not an ONNX file, or damaged: {error}") from None
     if not model.graph.node:
         raise ValueError("not an ONNX file, or damaged: it has no operators")
+    opset = max(
+        (each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0
+    )
+    if opset > onnx.defs.onnx_opset_version():
+        raise ValueError(f"its opset {opset} is too new; export it with opset {OPSET}")
     return model
+
+
+def _drop_last_sigmoid(graph: onnx.GraphProto) -> str | None:
+    """Near 1, even FP32 keeps few digits of a logit. Returns what the graph then ends in."""
+    makers = {name: node for node in graph.node for name in node.output}
+    node = makers[graph.output[0].name]
+    while node.op_type in ONLY_REARRANGE and node.op_type != "Resize" and node.input[0] in makers:
+        node = makers[node.input[0]]
+    if node.op_type != "Sigmoid":
+        return None
+    node.op_type = "Identity"
+    return "logits"
 
 
 def _what_it_ends_in(model: onnx.ModelProto, channels: int) -> str:

@@ -19,7 +19,8 @@ from shipdet_engine.export.graph import part_of
 from shipdet_engine.export.onnx_options import OnnxOptions
 from shipdet_engine.format.known_answer import relative_error
 from shipdet_engine.kernels.tiles import Normalisation
-from shipdet_engine.models.checkpoint import as_arrays, load_network
+from shipdet_engine.models.checkpoint import as_arrays, load_checkpoint
+from shipdet_engine.storage import sha256
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def open_model(path: Path, options: OnnxOptions) -> OpenedModel:
         return _opened_onnx(path, options)
     if given := [name for name, value in asdict(options).items() if value is not None]:
         raise SettingsError(f"{path}: --{given[0].replace('_', '-')} is only for .onnx files")
-    network = load_network(path)
+    checkpoint = load_checkpoint(path)
+    network = checkpoint.network
 
     @torch.no_grad()
     def reference(grey: np.ndarray) -> np.ndarray:
@@ -47,6 +49,8 @@ def open_model(path: Path, options: OnnxOptions) -> OpenedModel:
             "architecture": network.architecture,
             "channels": network.channels,
             **asdict(network.layout),
+            **_source(checkpoint.file),
+            **({"remark": checkpoint.remark} if checkpoint.remark else {}),
         },
         network.tile,
         Normalisation(network.grey_mean, network.grey_deviation),
@@ -68,9 +72,13 @@ def _opened_onnx(path: Path, options: OnnxOptions) -> OpenedModel:
         largest_batch=None if _runs_in_batches(TorchGraph(graph), ends.tile) else 1,
         unfit_backends=("torch",) if unmapped_operators(graph) else (),
     )
-    description = {"architecture": "onnx", **asdict(ends)}
+    description = {"architecture": "onnx", **asdict(ends), **_source(path)}
     normalisation = Normalisation(ends.mean[0], ends.deviation[0])
     return OpenedModel(description, ends.tile, normalisation, file.logits, exporter)
+
+
+def _source(file: Path) -> dict[str, str]:
+    return {"checkpoint": file.name, "sha256": sha256(file.read_bytes())}
 
 
 def _runs_in_batches(graph: TorchGraph, tile: int) -> bool:

@@ -69,8 +69,10 @@ def select(seen: list[Seen], held_scenes: range = range(0)) -> Selection:
             return Selection(
                 *([each.sample for each in part] for part in (calibrated, taught, judged))
             )
+    total, held = (sum(each.ships for each in part) for part in (richest, judged))
     raise CalibrationError(
-        f"only {sum(each.ships for each in richest)} confident detections, in {len(richest)} tiles;"
-        f" it takes some to calibrate on and {FEWEST_TO_JUDGE} more to judge by,"
-        " so give more scenes that hold ships"
+        f"only {total} confident detections, in {len(richest)} tiles, of which {held} could be held"
+        f" out to judge by; it needs {FEWEST_TO_JUDGE} of those, within"
+        f" {tiles_for(MOST_HELD_OUT, side)} tiles, and another tile with ships to calibrate on:"
+        f" about {2 * FEWEST_TO_JUDGE} in all, so give more scenes that hold ships"
     )

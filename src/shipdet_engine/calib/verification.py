@@ -21,7 +21,6 @@ from shipdet_engine.format.manifest import ANSWER, Manifest, StoredFile
 from shipdet_engine.metrics.masks import logit_of
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
-from shipdet_engine.storage import sha256
 
 TILES_CHECKED = 12  # shared among the scenes, each of which gets at least one
 PROBE_SHIPS, LEAST_PROBE_SIDE = 120, 256
@@ -57,7 +56,7 @@ def _verify(
 
     tiles = f"{len(real)} tiles of the scenes given" if real else "a generated tile"
     manifest = Manifest(
-        network=model.description | {"checkpoint": path.name, "sha256": sha256(path.read_bytes())},
+        network=model.description,
         tile=model.tile,
         input=model.normalisation,
         pixel_size_m=None,

@@ -65,6 +65,8 @@ def run(options: argparse.Namespace) -> int:
     with tqdm(bar_format="{elapsed} {desc}", leave=False, disable=None) as status:
         chosen["say"] = lambda step: status.set_description_str(printable(step))
         engine = build(options.model, options.output, **chosen)
+    if remark := engine.manifest.network.get("remark"):
+        print(printable(f"{options.model}: {remark}"))
     screen = engine.manifest.screen
     for graph in engine.manifest.dense_graphs:
         assert graph.gate

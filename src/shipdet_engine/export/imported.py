@@ -60,18 +60,29 @@ def export_imported(
     types = {
         v.name: v.type.tensor_type.elem_type for v in (*model.graph.value_info, *model.graph.output)
     }
-    layer = 0
+    layer, ending = 0, _ending(model.graph) if ends.ends_in == "probabilities" else set()
     for node in model.graph.node:
         layer += node.op_type.startswith("Conv")
         with graph.part(f"layer{layer}"):
             inputs = [values[name] for name in node.input]
             is_float = types.get(node.output[0], TensorProto.FLOAT) == TensorProto.FLOAT
-            result = _copy(graph, node, inputs, node.op_type in IN_HALF and is_float)
+            half = node.op_type in IN_HALF and is_float and node.output[0] not in ending
+            result = _copy(graph, node, inputs, half)
             values[node.output[0]] = result if is_float else result.name
     output = values[model.graph.output[0].name]
     assert isinstance(output, Value)
     with graph.part("output"), graph.in_fp32():
         return graph.finish(_ship_logits(graph, output, ends), ends.tile)
+
+
+def _ending(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that no weights follow. In FP16, a probability near 1 would lose its logit."""
+    ending, needed = set(), {graph.output[0].name}
+    for node in reversed(graph.node):
+        if node.output[0] in needed and not node.op_type.startswith(("Conv", "MatMul", "Gemm")):
+            ending.add(node.output[0])
+            needed.update(node.input)
+    return ending
 
 
 def _user_input(graph: GraphWriter, ends: Ends) -> Value:

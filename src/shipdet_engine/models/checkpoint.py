@@ -1,33 +1,91 @@
-"""Reads checkpoints: the authors' `torch.save` files, and safetensors."""
+"""Finds a known network's weights in a checkpoint, wherever its training script put them."""
 
-import pickle
 import re
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 
 from shipdet_engine.errors import ModelError
 from shipdet_engine.models.mpanet import MPANet
 from shipdet_engine.models.mtunet import MTUNet
 from shipdet_engine.models.network import Network, Weights, tensor_named
+from shipdet_engine.models.saved import tensor_groups
 
 ARCHITECTURES: dict[str, type[Network]] = {kind.architecture: kind for kind in (MTUNet, MPANet)}
+# Compiling, sharding or checkpointing one block puts these in the middle of its keys.
+INNER_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_\w+_wrapped_module)\.")
+COUNTERS = ("num_batches_tracked", "total_ops", "total_params", "n_averaged")
+AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?|shadow|teacher)(?![a-z])", re.IGNORECASE)
+USUAL_KEYS = ("state_dict", "net")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: Network
+    file: Path
+    remark: str | None  # if the file holds several sets of weights: which this is, of which
 
 
 def load_network(path: Path) -> Network:
-    saved = {str(key).removeprefix("module."): tensor for key, tensor in _read(path).items()}
-    kind = next((each for each in ARCHITECTURES.values() if each.telltale in saved), None)
-    if kind is None:
+    return load_checkpoint(path).network
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """`FILE#NAME` takes that one of a file's sets of weights. The default is not an average."""
+    stem, _, wanted = path.name.rpartition("#")
+    file, wanted = (path.with_name(stem), wanted) if stem and not path.exists() else (path, "")
+    sets = _weight_sets(file)
+    if not sets:
         missing = ", nor ".join(f"{k.title}'s {k.telltale}" for k in ARCHITECTURES.values())
-        raise ModelError(f"{path}: not a checkpoint of a known network: it has neither {missing}")
+        raise ModelError(f"{file}: not a checkpoint of a known network: it has neither {missing}")
+    if wanted and wanted not in sets:
+        raise ModelError(f"{file}: holds no weights named {wanted}; it holds {', '.join(sets)}")
+    name = wanted or min(sets, key=lambda n: (bool(AVERAGED.search(n)), n not in USUAL_KEYS))
+    others = " or ".join(f"{file.name}#{each}" for each in sets if each != name)
+    remark = f"took the weights named {name}; for the others, give {others}" if others else None
+    return Checkpoint(_network(file, *sets[name]), file, remark)
+
+
+def as_arrays(network: Network) -> dict[str, np.ndarray]:
+    return {key: tensor.numpy() for key, tensor in network.state_dict().items()}
+
+
+def as_safetensors(network: Network, dtype: torch.dtype = torch.float32) -> bytes:
+    weights = network.state_dict().items()
+    return save({k: t.to("cpu", dtype).contiguous() for k, t in weights if t.is_floating_point()})
+
+
+def _weight_sets(path: Path) -> dict[str, tuple[type[Network], Weights]]:
+    """A set is whatever shares a prefix with an architecture's telltale key."""
+    sets = {}
+    for place, saved in tensor_groups(path).items():
+        tensors = {INNER_WRAPPERS.sub("", key): tensor for key, tensor in saved.items()}
+        kinds = {
+            key.removesuffix(kind.telltale): kind
+            for key in tensors
+            for kind in ARCHITECTURES.values()
+            if f".{key}".endswith(f".{kind.telltale}")
+        }
+        for prefix, kind in kinds.items():
+            inner = tuple(each for each in kinds if len(each) > len(prefix))
+            weights = {
+                key.removeprefix(prefix): tensor
+                for key, tensor in tensors.items()
+                if key.startswith(prefix) and not key.startswith(inner)
+            }
+            name = place + (prefix if len(kinds) > 1 else "")
+            sets[name.rstrip(".") or "top"] = kind, weights
+    return sets
+
+
+def _network(path: Path, kind: type[Network], saved: Weights) -> Network:
     weights = {
         key: tensor
         for key, tensor in saved.items()
-        if not re.match(kind.never_run, key) and not key.endswith("num_batches_tracked")
+        if not re.match(kind.never_run, key) and not key.endswith(COUNTERS)
     }
     try:
         layout = kind.layout_of(weights)
@@ -40,46 +98,9 @@ def load_network(path: Path) -> Network:
     return network.eval()
 
 
-def as_arrays(network: Network) -> dict[str, np.ndarray]:
-    return {key: tensor.numpy() for key, tensor in network.state_dict().items()}
-
-
-def as_safetensors(network: Network, dtype: torch.dtype = torch.float32) -> bytes:
-    weights = network.state_dict().items()
-    return save({k: t.to("cpu", dtype).contiguous() for k, t in weights if t.is_floating_point()})
-
-
-def _read(path: Path) -> Mapping[str, Any]:
-    try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-        content = load_file(path) if is_safetensors else _unpickle(path)
-    except OSError as error:
-        raise ModelError(f"{path}: {error.strerror or 'the checkpoint is damaged'}") from None
-    except pickle.UnpicklingError:
-        cause = "not a checkpoint of plain weights, and anything else could run code when loaded"
-        raise ModelError(f"{path}: {cause}") from None
-    except Exception:  # each layer of each format fails in its own way
-        raise ModelError(f"{path}: not a PyTorch or safetensors checkpoint, or damaged") from None
-    if isinstance(content, Mapping):
-        content = content.get("state_dict", content.get("net", content))
-    if not isinstance(content, Mapping):
-        raise ModelError(f"{path}: holds a {type(content).__name__}, not named weights")
-    return content
-
-
-def _unpickle(path: Path) -> Any:
-    # The authors store their score as a NumPy scalar, whose constructor moved in NumPy 2.
-    scalar = np.float64(0).__reduce__()[0]
-    allowed: list[Any] = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-    allowed += [np.dtype, *(type(np.dtype(code)) for code in ("f2", "f4", "f8", "i4", "i8"))]
-    with torch.serialization.safe_globals(allowed), path.open("rb") as file:
-        return torch.load(file, map_location="cpu", weights_only=True)
-
-
 def _check_against(expected: Weights, weights: Weights) -> None:
     for key, wanted in expected.items():
-        if key.endswith("num_batches_tracked"):
+        if key.endswith(COUNTERS):
             continue
         found = tensor_named(weights, key)
         if found.shape != wanted.shape:
