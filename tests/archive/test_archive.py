@@ -3,9 +3,11 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -13,6 +15,7 @@ import pytest
 import toy
 from rasters import infer, table, vrt, write
 
+from shipdet_engine.archive import local, scene_run
 from shipdet_engine.engine.loader import GraphLoader
 
 
@@ -100,6 +103,21 @@ def test_a_rerun_redoes_only_what_changed(toy_engine, tmp_path, capfd):
     assert redone(engine=toy.write_engine(tmp_path / "other", tile=96))
 
 
+def test_the_next_scene_is_read_while_one_runs(toy_engine, tmp_path, monkeypatch):
+    both = threading.Barrier(2, timeout=30)
+
+    def find_together(*arguments, find=scene_run.find_ships):
+        both.wait()
+        return find(*arguments)
+
+    monkeypatch.setattr(local, "core_count", lambda: 2)
+    monkeypatch.setattr(scene_run, "find_ships", find_together)
+    scenes = [write(tmp_path / f"{seed}.tif", toy.scene(seed=seed)) for seed in range(6)]
+    assert infer(toy_engine, *scenes, "-o", tmp_path) == 0
+    for seed in range(6):
+        assert_results(tmp_path, seed, seed)
+
+
 def command(engine, scene, out, *more):
     return [
         sys.executable,
@@ -115,14 +133,18 @@ def command(engine, scene, out, *more):
     ]
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_run_that_is_stopped_leaves_nothing_finished(toy_engine, tmp_path, how):
+@pytest.mark.parametrize(
+    ("how", "others"), [(signal.SIGINT, 5), (signal.SIGTERM, 0), (signal.SIGKILL, 0)]
+)
+def test_a_run_that_is_stopped_leaves_nothing_finished(toy_engine, tmp_path, how, others):
     scene, out = (
         write(tmp_path / "a.tif", np.zeros((9000, 9000), np.uint8), compress="lzw"),
         tmp_path / "out",
     )
+    for other in range(others):
+        shutil.copy(scene, tmp_path / f"b{other}.tif")
     process = subprocess.Popen(
-        command(toy_engine, scene, out, "--mask"),
+        command(toy_engine, tmp_path, out, "--mask"),
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
@@ -163,13 +185,13 @@ def test_a_cluster_survives_a_killed_worker(toy_engine, tmp_path, monkeypatch):
     for seed in range(10):
         write(tmp_path / f"in/{seed}/B08.tif", np.pad(toy.scene(seed=seed), (0, 700)))
     (tmp_path / "in/bad.tif").write_text("no")
-    local = {
+    private = {
         "host": "127.0.0.1",
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     }
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=2, **local) as cluster,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=2, **private) as cluster,
         distributed.Client(cluster) as client,
     ):
         victim = next(iter(client.run(os.getpid).values()))

@@ -159,9 +159,11 @@ def test_a_terminal_gets_a_progress_bar(toy_engine, tmp_path):
 def test_a_warm_start_imports_nothing_slow_and_opts_out_of_telemetry(toy_engine, tmp_path):
     arguments = ["infer", write(tmp_path / "a.tif", PIXELS), "--force", "--backend=openvino"]
     assert infer(toy_engine, *arguments[1:], "-o", tmp_path) == 0
+    slow = {"onnx", "torch", "scipy", "shapely", "pyogrio", "PIL", "tqdm", "openvino_telemetry"}
+    slow |= {f"shipdet_engine.{name}" for name in ("builder", "export", "train", "cli.bench")}
     program = (
         "import os, sys; from shipdet_engine.cli.main import main; main()\n"
-        "print({'onnx', 'torch', 'scipy', 'shapely', 'openvino_telemetry'} & set(sys.modules),"
+        f"print({slow} & set(sys.modules),"
         " os.environ['OPENVINO_TELEMETRY_OPTOUT'])"
     )
     command = [sys.executable, "-c", program, *arguments, "--engine", toy_engine, "-o", tmp_path]
