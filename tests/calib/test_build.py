@@ -1,3 +1,4 @@
+import json
 import sys
 
 import numpy as np
@@ -66,9 +67,13 @@ def test_a_folder_that_is_not_an_engine_is_left_alone(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": true}']
 
 
-def test_build_says_which_of_two_sets_of_weights_it_took(tmp_path, capsys):
+def test_build_says_which_weights_it_took_and_keeps_what_they_were_trained_for(tmp_path, capsys):
     both = {f"{name}.{key}": array for name in ("model", "ema") for key, array in WEIGHTS.items()}
-    save_file(both, tmp_path / "a.safetensors")
+    trained_for = {"stretch_8_bit": True, "pixel_size_m": 8, "pixel_range_m": [5, 15]}
+    save_file(both, tmp_path / "a.safetensors", {"trained_for": json.dumps(trained_for)})
     arguments = f"{tmp_path}/a.safetensors#ema", f"-o={tmp_path}/engine", "--precision=fp32"
     assert main(["build", *arguments]) == 0
     assert "named ema; for the others, give a.safetensors#model" in capsys.readouterr().out
+    assert (
+        trained_for.items() <= json.loads((tmp_path / "engine/manifest.json").read_text()).items()
+    )

@@ -11,7 +11,13 @@ import torch
 from safetensors.numpy import save_file
 
 from shipdet_engine import ShipdetError
-from shipdet_engine.models.checkpoint import as_arrays, load_checkpoint, load_network
+from shipdet_engine.models.checkpoint import (
+    as_arrays,
+    as_safetensors,
+    load_checkpoint,
+    load_network,
+)
+from shipdet_engine.models.network import TrainedFor
 
 WEIGHTS = parity.weights(parity.SMALL)
 TENSORS = {key: torch.from_numpy(array) for key, array in WEIGHTS.items()}
@@ -166,3 +172,12 @@ def test_of_two_sets_the_plain_one_is_taken_and_the_other_named(tmp_path, conten
     )
     with pytest.raises(ShipdetError, match="holds no weights named best; it holds "):
         load_network(tmp_path / "a.pt#best")
+
+
+def test_our_own_checkpoints_remember_what_they_were_trained_for(tmp_path):
+    save_file(WEIGHTS, path := tmp_path / "a.safetensors")
+    network = load_network(path)
+    assert network.trained_for == TrainedFor()
+    network.trained_for = TrainedFor(True, 8.5, (5, 15))
+    path.write_bytes(as_safetensors(network))
+    assert load_network(path).trained_for == network.trained_for

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from shipdet_engine.export.onnx_options import OnnxOptions
 from shipdet_engine.format.known_answer import relative_error
 from shipdet_engine.kernels.tiles import Normalisation
 from shipdet_engine.models.checkpoint import as_arrays, load_checkpoint
+from shipdet_engine.models.network import TrainedFor
 from shipdet_engine.storage import sha256
 
 
@@ -30,6 +31,7 @@ class OpenedModel:
     normalisation: Normalisation
     reference: Callable[[np.ndarray], np.ndarray]  # a tile's grey levels to its logits
     exporter: Exporter
+    trained_for: TrainedFor = field(default_factory=TrainedFor)
 
 
 def open_model(path: Path, options: OnnxOptions) -> OpenedModel:
@@ -56,6 +58,7 @@ def open_model(path: Path, options: OnnxOptions) -> OpenedModel:
         Normalisation(network.grey_mean, network.grey_deviation),
         reference,
         EXPORTERS[network.architecture](as_arrays(network)),
+        network.trained_for,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def verify(
 def _verify(
     model: OpenedModel, path: Path, precision: str, scenes: Sequence[Path], settings: Settings
 ) -> EngineDraft:
-    real, probe = _tiles_of(scenes, model.tile, settings), _probe(model.tile)
+    real, probe = _tiles_of(scenes, model, settings), _probe(model.tile)
 
     samples = []
     # Real ships, where there are any, decide the gate; the probe then tests only range and error.
@@ -59,7 +60,7 @@ def _verify(
         network=model.description,
         tile=model.tile,
         input=model.normalisation,
-        pixel_size_m=None,
+        **asdict(model.trained_for),
         threshold=threshold,
         answer=StoredFile(ANSWER, ""),
         graphs=[
@@ -79,13 +80,14 @@ def _probe(tile: int) -> np.ndarray:
 
 
 def _tiles_of(
-    scenes: Sequence[Path], side: int, settings: Settings
+    scenes: Sequence[Path], model: OpenedModel, settings: Settings
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     tiles: list[tuple[np.ndarray, np.ndarray]] = []
     for path in scenes:
         with closing(open_scene(path, settings.band)) as scene:
-            most = max(1, tiles_for(TILES_CHECKED, side) // len(scenes))
-            tiles += grey_tiles(scene.source, side, most, settings.range)
+            most = max(1, tiles_for(TILES_CHECKED, model.tile) // len(scenes))
+            scaling = settings.range, model.trained_for.stretch_8_bit
+            tiles += grey_tiles(scene.source, model.tile, most, *scaling)
     return tiles
 
 

@@ -1,7 +1,8 @@
 """Finds a known network's weights in a checkpoint, wherever its training script put them."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from safetensors.torch import save
 from shipdet_engine.errors import ModelError
 from shipdet_engine.models.mpanet import MPANet
 from shipdet_engine.models.mtunet import MTUNet
-from shipdet_engine.models.network import Network, Weights, tensor_named
-from shipdet_engine.models.saved import tensor_groups
+from shipdet_engine.models.network import Network, TrainedFor, Weights, tensor_named
+from shipdet_engine.models.saved import metadata_of, tensor_groups
 
 ARCHITECTURES: dict[str, type[Network]] = {kind.architecture: kind for kind in (MTUNet, MPANet)}
 # Compiling, sharding or checkpointing one block puts these in the middle of its keys.
@@ -46,7 +47,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
     name = wanted or min(sets, key=lambda n: (bool(AVERAGED.search(n)), n not in USUAL_KEYS))
     others = " or ".join(f"{file.name}#{each}" for each in sets if each != name)
     remark = f"took the weights named {name}; for the others, give {others}" if others else None
-    return Checkpoint(_network(file, *sets[name]), file, remark)
+    network = _network(file, *sets[name])
+    network.trained_for = _trained_for(file)
+    return Checkpoint(network, file, remark)
 
 
 def as_arrays(network: Network) -> dict[str, np.ndarray]:
@@ -55,7 +58,20 @@ def as_arrays(network: Network) -> dict[str, np.ndarray]:
 
 def as_safetensors(network: Network, dtype: torch.dtype = torch.float32) -> bytes:
     weights = network.state_dict().items()
-    return save({k: t.to("cpu", dtype).contiguous() for k, t in weights if t.is_floating_point()})
+    tensors = {k: t.to("cpu", dtype).contiguous() for k, t in weights if t.is_floating_point()}
+    if network.trained_for == TrainedFor():
+        return save(tensors)
+    return save(tensors, {"trained_for": json.dumps(asdict(network.trained_for))})
+
+
+def _trained_for(path: Path) -> TrainedFor:
+    try:
+        said = TrainedFor(**json.loads(metadata_of(path).get("trained_for", "{}")))
+        size, ends = said.pixel_size_m, said.pixel_range_m
+        sizes = (float(min(ends)), float(max(ends))) if ends else None
+        return TrainedFor(bool(said.stretch_8_bit), float(size) if size else None, sizes)
+    except (ValueError, TypeError) as fault:
+        raise ModelError(f"{path}: its trained_for entry is damaged: {fault}") from None
 
 
 def _weight_sets(path: Path) -> dict[str, tuple[type[Network], Weights]]:

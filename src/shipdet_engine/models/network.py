@@ -2,11 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class TrainedFor:
+    """The pixels that weights expect. Our checkpoints carry this to the engine's manifest."""
+
+    stretch_8_bit: bool = False
+    pixel_size_m: float | None = None
+    pixel_range_m: tuple[float, float] | None = None
 
 
 class Network(nn.Module):
@@ -24,6 +34,7 @@ class Network(nn.Module):
     layout: Any
     tile: int
     channels: int
+    trained_for = TrainedFor()
 
     @classmethod
     def layout_of(cls, weights: Weights) -> Any:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 
 from shipdet_engine.errors import ModelError
@@ -23,9 +24,8 @@ SUSPECT = re.compile(r"builtins\.(eval|exec|open|__import__)$|(_?io|subprocess|o
 def tensor_groups(path: Path) -> dict[str, Weights]:
     """Each dictionary or pickled module that holds tensors, by its dotted place in the file."""
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-        return dict(_groups(load_file(path) if is_safetensors else _unpickle(path), "", set()))
+        content = load_file(path) if _is_safetensors(path) else _unpickle(path)
+        return dict(_groups(content, "", set()))
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror or 'the checkpoint is damaged'}") from None
     except pickle.UnpicklingError:
@@ -33,6 +33,18 @@ def tensor_groups(path: Path) -> dict[str, Weights]:
         raise ModelError(f"{path}: {cause}; save the network's state_dict() by itself") from None
     except Exception:  # each layer of each format fails in its own way
         raise ModelError(f"{path}: not a PyTorch or safetensors checkpoint, or damaged") from None
+
+
+def metadata_of(path: Path) -> dict[str, str]:
+    if not _is_safetensors(path):
+        return {}
+    with safe_open(path, "pt") as file:
+        return file.metadata() or {}
+
+
+def _is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
 
 
 class _AsDictionary:
