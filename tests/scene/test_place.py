@@ -199,10 +199,12 @@ def test_lengths_are_filtered_in_metres(detector, wide):
         "[]",
         '{"type": "Point", "coordinates": [500000, 4900000]}',
         '{"type": "Polygon", "coordinates": [[[0, 0]]]}',
-        '{"type": "Point", "coordinates": [1, 2], "crs": {"properties": {"name": "EPSG:3857"}}}',
+        '{"type": "Point", "coordinates": [1, 2], "crs": {"properties": {"href": "a.prj"}}}',
     ],
 )
 def test_a_bad_exclusion_file_is_named(detector, wide, tmp_path, text):
     (tmp_path / "land.json").write_text(text)
-    with pytest.raises(ShipdetError, match=r"land\.json: not GeoJSON in longitude and latitude"):
+    with pytest.raises(
+        ShipdetError, match=r"land\.json: not a usable Shapefile, GeoPackage or GeoJSON"
+    ):
         detector.detect(wide, exclude=tmp_path / "land.json")

@@ -18,7 +18,8 @@ from shipdet_engine.scene.scene import open_scene
 
 S2 = "S2B_MSIL2A_20230601T102559_N0509_R108_T32TMN_20230601T123456"
 L5 = "LT05_L1TP_194029_20100712_20200823_02_T1"
-REFLECTANCE = toy.scene().astype(np.int16) * 10 - 300
+COUNTS = np.where(toy.scene() > 128, 90, 9).astype(np.uint8)
+REFLECTANCE = COUNTS.astype(np.int16) * 30 - 300
 LOSSLESS = {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True}
 
 
@@ -47,8 +48,8 @@ def safe(tmp_path_factory):
     return folder
 
 
-def landsat(folder, name=L5, pixels=None):
-    write(folder / f"{name}_B4.TIF", toy.scene() if pixels is None else pixels)
+def landsat(folder, name=L5):
+    write(folder / f"{name}_B4.TIF", COUNTS)
     write(folder / f"{name}_QA_PIXEL.TIF", toy.scene() * 0)
     (folder / f"{name}_MTL.txt").write_text(
         f'FILE_NAME_QUALITY_L1_PIXEL = "{name}_QA_PIXEL.TIF"\r\nSENSOR_ID = "TM"\r\n'
@@ -112,9 +113,8 @@ def test_a_folder_of_downloads_to_tables(toy_engine, safe, tmp_path):
     assert len(rows) == 5
 
 
-def test_landsats_8_bit_counts_are_stretched(detector, tmp_path):
-    landsat(tmp_path, pixels=np.where(toy.scene() > 128, 90, 9).astype(np.uint8))
-    toy.assert_ships_are(detector.detect(tmp_path).ships, toy.scene() > 128)
+def test_landsats_8_bit_counts_are_not_taken_for_grey_levels(tmp_path):
+    assert whole(landsat(tmp_path))[0].pixels.dtype == np.uint16
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_an_archive_sends_the_reader_nowhere(tmp_path):
     landsat(tmp_path / L5)
     vrt(band.with_name(f"{band.name}.msk"), private, (150, 210))
     band.with_name(f"{band.name}.aux.xml").write_text(
-        '<PAMDataset><PAMRasterBand band="1"><NoDataValue>20</NoDataValue>'
+        '<PAMDataset><PAMRasterBand band="1"><NoDataValue>9</NoDataValue>'
         "</PAMRasterBand></PAMDataset>"
     )
     assert whole(pack(tmp_path / L5, tmp_path / "sidecars.tar"))[0].valid is None

@@ -1,6 +1,6 @@
 import pytest
 import toy
-from rasters import write
+from rasters import infer, table, write
 
 SAVED = {"TIFFTAG_DATETIME": "2024:01:01 00:00:00"}
 S2 = "S2A_MSIL1C_20180629T000241_N0206_R030_T56JMM_20200101T012042"
@@ -26,3 +26,15 @@ S2 = "S2A_MSIL1C_20180629T000241_N0206_R030_T56JMM_20200101T012042"
 def test_the_time_of_taking_and_never_of_saving(detector, tmp_path, name, tags, time):
     path = write(tmp_path / name, toy.scene(), edit=lambda file: file.update_tags(**tags))
     assert (detector.detect(path).record["scene"]["acquired"] or {}).get("time") == time
+
+
+def test_a_given_time_stands_above_the_scenes_own(toy_engine, tmp_path, capfd):
+    path = write(tmp_path / f"{S2}.tif", toy.scene())
+    for given, time in (
+        ([], "2018-06-29T00:02:41Z"),
+        (["--time", "2020-02-03 04:05+02"], "2020-02-03T02:05:00Z"),
+    ):
+        assert infer(toy_engine, path, "-o", tmp_path / "out", *given) == 0
+        assert {row["time"] for row in table(tmp_path / f"out/{S2}.csv")} == {time}
+    assert infer(toy_engine, path, "-o", tmp_path / "out", "--time", "01/02/2020") == 1
+    assert "time 01/02/2020: must be" in capfd.readouterr().err

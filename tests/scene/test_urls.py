@@ -20,14 +20,14 @@ from shipdet_engine.scene.origin import Origin
 from shipdet_engine.scene.remote import RemoteFile
 
 QUERY = "?expires=1&signature=SECRET/SECRET"
-PIXELS = toy.scene(768, 768, 60) + np.random.default_rng(0).integers(0, 2, (768, 768), np.uint8)
+PIXELS = toy.scene(768, 768, 200)
 COG = {"driver": "COG", "compress": "deflate", "blocksize": 128, "overviews": "none"}
 
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    write(folder / "a.tif", PIXELS, **COG)
+    write(folder / "a.tif", PIXELS[:300], **COG)
     command = [sys.executable, file_server.__file__, folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         yield folder, f"127.0.0.1:{int(process.stdout.readline())}"
@@ -57,9 +57,19 @@ def test_a_url_gives_the_files_ships_and_nothing_else_is_asked_for(detector, ser
     write(server.folder / "b.jp2", PIXELS[:300], "JP2OpenJPEG", **lossless)
     with caplog.at_level(logging.DEBUG):
         found = detector.detect(f"{server.url}/{name}{QUERY}")
-    assert found.ships.tolist() == detector.detect(server.folder / name).ships.tolist() != []
+    assert len(found) and str(found.ships.tolist()) == str(
+        detector.detect(server.folder / name).ships.tolist()
+    )
     assert {request["path"] for request in server.requests()} == {f"/{name}{QUERY}"}
     assert "SECRET" not in caplog.text + json.dumps(found.record)
+
+
+def test_a_box_fetches_little(detector, server):
+    path = write(server.folder / "wide.tif", np.tile(PIXELS, (1, 4)), **COG)
+    box = {"bbox": (9.2, 44.21, 9.22, 44.225)}
+    found, local = detector.detect(f"{server.url}/wide.tif", **box), detector.detect(path, **box)
+    assert len(found) and found.ships.lon.tolist() == local.ships.lon.tolist()
+    assert sum(request["bytes"] for request in server.requests()) < 0.2 * path.stat().st_size
 
 
 @pytest.mark.parametrize("signed", [False, True])
@@ -67,7 +77,7 @@ def test_s3_is_signed_only_with_the_users_keys(detector, server, monkeypatch, si
     if signed:
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up too")
-    toy.assert_ships_are(detector.detect("s3://bucket/a.tif").ships, PIXELS > 128)
+    toy.assert_ships_are(detector.detect("s3://bucket/a.tif").ships, PIXELS[:300] > 128)
     asked = {(each["path"], "made-up/" in (each["key"] or "")) for each in server.requests()}
     assert asked == {("/bucket/a.tif", signed)}
     with pytest.raises(ShipdetError, match=r"s3://bucket/gone\.tif: .*404"):
@@ -90,7 +100,7 @@ def test_gdal_is_given_no_metadata_service_to_fall_back_on(server, monkeypatch):
         ("403-a.tif", "answered 403 Forbidden"),
         ("503-a.tif", "answered 503"),
         ("cut-a.tif", "was cut"),
-        ("whole-a.tif", "does not serve parts"),
+        ("whole-a.tif", "not served by range requests"),
         ("page.tif", "not a TIFF"),
         ("c.vrt", "not a TIFF"),
         ("product.zip", "download this archive"),

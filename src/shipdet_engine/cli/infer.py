@@ -93,9 +93,9 @@ def run(options: argparse.Namespace) -> int:
     extras = tuple(kind for option, (kind, _) in EXTRAS.items() if getattr(options, option))
     request = Request(options.output, settings, extras, options.force, options.downlink)
     if settings.exclude:
-        from shipdet_engine.scene.area import read_shapes
+        from shipdet_engine.scene.shapes import open_shapes
 
-        read_shapes(Path(settings.exclude))  # so that a bad file is reported once, and at once
+        open_shapes(Path(settings.exclude))  # so that a bad file is reported once, and at once
     check_folder(request.folder)
     inference = Inference(options, request)
 

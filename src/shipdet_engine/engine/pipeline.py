@@ -99,6 +99,8 @@ class Pipeline:
                     tile.gather(device, network.normalisation, pool.tiles[slot])
                     place = tile.strip.valid, tile.rows, tile.cols, network.tile
                     count_cells(device, *place, pool.counted[slot])
+                    if tile.cells is not None:
+                        pool.counted[slot] &= device.upload(tile.cells)
             if self.screener:
                 findings = self.screener.run(pool, threshold, watch, first, widened)
             else:
@@ -117,7 +119,7 @@ class Pipeline:
     def _owned(self, pool: Pool, slot: int, tile: Tile) -> np.ndarray:
         rows, cols, valid = tile.rows.owned_in_tile, tile.cols.owned_in_tile, tile.strip.valid
         owned = self.device.download(pool.logits[slot, 0, rows, cols])
-        if self.screener:
+        if self.screener or tile.cells is not None:
             skipped = ~self.device.download(pool.computed[slot])
             for axis, pixels in ((1, cols), (0, rows)):
                 cells = np.arange(pixels.start, pixels.stop) // CELL

@@ -15,6 +15,7 @@ from shipdet_engine.kernels.device import Array, Device
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Scaling, Span, Strip, gather_tile
 
 TileFilter = Callable[[Span, Span], bool]
+CellFilter = Callable[[Span, Span, int], np.ndarray | None]  # also takes the tile's side
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Tile:
     rows: Span
     cols: Span
     levels: Levels
+    cells: np.ndarray | None = None  # those that are wanted, where some are not
 
     def gather(self, device: Device, norm: Normalisation, into: Array) -> None:
         gather_tile(device, self.strip, self.cols.start, self.levels, norm, into)
@@ -51,9 +53,11 @@ class TileReader:
         stream: Any,
         watch: Stopwatch,
         wanted: TileFilter | None = None,
+        cells: CellFilter = lambda rows, cols, side: None,
     ) -> None:
         self.source, self.scaling, self.grid, self.watch = source, scaling, grid, watch
         self._device, self._stream, self._wanted = device, stream, wanted
+        self._cells = cells
         self.fill: set[float] = set()  # the values that were taken for it
         self.tiles_wanted = 0
         self._last: tuple[int, Strip] | None = None
@@ -80,7 +84,10 @@ class TileReader:
             self.scaling = self.scaling.for_type(strip.pixels.dtype)
             lefts, side = [cols.start for cols in columns], self.grid.tile
             strip, levels = scale_tiles(self._device, strip, lefts, side, self.scaling, self.fill)
-            tiles = [Tile(strip, rows, *each) for each in zip(columns, levels, strict=True)]
+            tiles = [
+                Tile(strip, rows, cols, own, self._cells(rows, cols, side))
+                for cols, own in zip(columns, levels, strict=True)
+            ]
             if strip.valid is None:
                 return tiles
             has_data = self._device.download(strip.valid[rows.owned_in_tile].any(axis=0))

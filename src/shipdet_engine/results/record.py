@@ -62,7 +62,7 @@ def run_record(
     return RunRecord(
         format_version=RECORD_VERSION,
         shipdet_engine=__version__,
-        scene=scene.as_record(),
+        scene=scene.as_record(settings.time),
         engine={
             "folder": str(loaded.engine.folder.resolve()),
             "fingerprint": loaded.engine.fingerprint,

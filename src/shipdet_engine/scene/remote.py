@@ -82,7 +82,7 @@ class RemoteFile:
         if "Range downloading not supported" in text:
             return "the server does not serve parts of files, so download it"
         if "not recognized" in text:
-            return "not a TIFF, JPEG 2000, PNG, JPEG or BMP file"
+            return "not a TIFF, JPEG 2000, PNG, JPEG or BMP file, or not served by range requests"
         if self._gdal_name.startswith("/vsis3/") and self._origin.address == str(self._origin):
             return text
         if failure := re.match(r"CURL error: ([^/?@]*)$", text):

@@ -36,7 +36,8 @@ class Scene:
         """Why ships get no longitude and latitude, if they do not."""
         return self.place.missing if self.place else "no georeferencing"
 
-    def as_record(self) -> dict[str, Any]:
+    def as_record(self, time: str | None = None) -> dict[str, Any]:
+        """A `time` that the user gave stands above the scene's own."""
         size = self.place.pixel_size() if self.place else None
         return {
             "path": self.origin.identity if self.origin else None,
@@ -45,7 +46,7 @@ class Scene:
             "located_by": self.place.method if self.place and not self.not_located else None,
             "not_located": self.not_located,
             "pixel_size_m": round((size[0] * size[1]) ** 0.5, 3) if size else None,
-            "acquired": self.acquired,
+            "acquired": {"time": time, "tag": "--time"} if time else self.acquired,
             "product": self.product,
         }
 

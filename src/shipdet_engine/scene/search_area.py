@@ -1,13 +1,16 @@
 """What is searched of a scene: at which pixel size, in which tiles, and for which ships."""
 
-from pathlib import Path
+import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from shipdet_engine.engine.assembly import LogitSink
+from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.source import Source
 from shipdet_engine.errors import SceneError
+from shipdet_engine.kernels.cells import CELL, cells_along
 from shipdet_engine.kernels.tiles import Span
 from shipdet_engine.scene.scene import Scene
 from shipdet_engine.scene.settings import Settings
@@ -52,12 +55,37 @@ class SearchArea:
         if settings.resample:
             from shipdet_engine.scene.resample import Resampled
 
-            self._resampled = Resampled(scene.source, pixel_size, settings.resample)
+            self._resample = partial(Resampled, pixel_size=pixel_size, metres=settings.resample)
+            self._resampled = self._resample(scene.source)
         if settings.bbox or settings.exclude:
             from shipdet_engine.scene.area import Area
 
-            exclude = Path(settings.exclude) if settings.exclude else None
-            self._area = Area(scene.place, settings.bbox, exclude)
+            self._area = Area(scene.place, scene.source.shape, settings)
+
+    def source_over(self, grid: Grid) -> Source:
+        """With a box, a file's columns that no wanted tile has are neither fetched nor decoded."""
+        within = getattr(self.scene.source, "within", None)
+        if not (self.settings.bbox and within):
+            return self.source
+        starts = [c.start for c in grid.cols if any(self.wants_tile(r, c) for r in grid.rows)] or [
+            0
+        ]
+        across, spare = (self._resampled.steps[1], 2) if self._resampled else (1, 0)
+        left = max(0, math.floor((starts[0] - spare) * across) - spare)
+        right = math.ceil((starts[-1] + grid.tile + spare) * across) + spare
+        narrow = within(left, min(right, self.scene.source.shape[1]))
+        return self._resample(narrow) if self._resampled else narrow
+
+    def wanted_cells(self, rows: Span, cols: Span, side: int) -> np.ndarray | None:
+        """A tile's cells, less those deep within an excluded shape. None stands for them all."""
+        if not (self._area and self._area.excluded):
+            return None
+        down, across = self._resampled.steps if self._resampled else (1, 1)
+        centres = (np.arange(cells_along(side)) + 0.5) * CELL
+        reach = (SHIP_REACH + CELL) * max(down, across)
+        lattice = (rows.start + centres) * down, (cols.start + centres) * across
+        excluded = self._area.excluded.covers_round(*lattice, reach)
+        return ~excluded if excluded.any() else None
 
     def wants_tile(self, rows: Span, cols: Span) -> bool:
         """A margin keeps whole any ship that lies across the seam from a tile that is wanted."""

@@ -7,7 +7,9 @@ from typing import Any
 
 from shipdet_engine.engine.grid import LEAST_OVERLAP, MOST_OVERLAP, OVERLAP
 from shipdet_engine.errors import SettingsError
-from shipdet_engine.storage import sha256
+from shipdet_engine.scene.acquisition import in_utc
+
+WIDEST_SHORE = 200_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Settings:
     max_area: float | None = None
     min_length: float | None = None
     max_length: float | None = None
+    shore: float | None = None
+    time: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("range", "bbox"):
@@ -46,6 +50,13 @@ class Settings:
                 raise SettingsError(
                     f"bbox {self.bbox}: must be west, south, east, north in degrees"
                 )
+        if self.shore is not None and not (self.exclude and 0 <= self.shore <= WIDEST_SHORE):
+            cause = f"must be 0 to {WIDEST_SHORE:,} metres, and needs --exclude"
+            raise SettingsError(f"shore {self.shore}: {cause}")
+        if self.time is not None:
+            if not (time := in_utc(str(self.time))):
+                raise SettingsError(f"time {self.time}: must be written as 2023-06-01T10:38:21Z")
+            object.__setattr__(self, "time", time)
         for size, (least, most) in self.size_limits.items():
             if not 0 <= least <= most:
                 raise SettingsError(f"{size} from {least} to {most}: no ship could be that size")
@@ -71,6 +82,8 @@ class Settings:
     def as_record(self) -> dict[str, Any]:
         record = {name: value for name, value in asdict(self).items() if value is not None}
         if self.exclude is not None:
+            from shipdet_engine.scene.shapes import fingerprint
+
             path = Path(self.exclude)
-            record["exclude"] = {"path": str(path.resolve()), "sha256": sha256(path.read_bytes())}
+            record["exclude"] = {"path": str(path.resolve()), "sha256": fingerprint(path)}
         return record
