@@ -24,14 +24,19 @@ class Handler(BaseHTTPRequestHandler):
             start = int(wanted[1])
             status, body = 206, content[start : int(wanted[2]) + 1]
             headers["Content-Range"] = f"bytes {start}-{start + len(body) - 1}/{len(content)}"
+        if self.command == "HEAD" and "?" in self.path:
+            status = 403  # as for a URL that is signed for GET
+        sent = b"" if self.command == "HEAD" else body
         with Path(sys.argv[1], "log").open("a") as log:
-            request = {"path": self.path, "bytes": len(body), "key": self.headers["Authorization"]}
+            request = {"path": self.path, "bytes": len(sent), "key": self.headers["Authorization"]}
             print(json.dumps(request), file=log)
         self.send_response(status)
         for header, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(header, value)
         self.end_headers()
-        self.wfile.write(body[: max(0, len(content) // 2 - start)] if fault == "cut" else body)
+        self.wfile.write(sent[: max(0, len(content) // 2 - start)] if fault == "cut" else sent)
+
+    do_HEAD = do_GET
 
     def log_message(self, *arguments):
         pass

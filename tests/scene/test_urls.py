@@ -28,6 +28,7 @@ COG = {"driver": "COG", "compress": "deflate", "blocksize": 128, "overviews": "n
 def running(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     write(folder / "a.tif", PIXELS[:300], **COG)
+    write(folder / "big.tif", PIXELS)
     command = [sys.executable, file_server.__file__, folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         yield folder, f"127.0.0.1:{int(process.stdout.readline())}"
@@ -100,7 +101,7 @@ def test_gdal_is_given_no_metadata_service_to_fall_back_on(server, monkeypatch):
         ("403-a.tif", "answered 403 Forbidden"),
         ("503-a.tif", "answered 503"),
         ("cut-a.tif", "was cut"),
-        ("whole-a.tif", "not served by range requests"),
+        ("whole-big.tif", "not served by range requests"),
         ("page.tif", "not a TIFF"),
         ("c.vrt", "not a TIFF"),
         ("product.zip", "download this archive"),

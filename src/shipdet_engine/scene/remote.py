@@ -69,7 +69,7 @@ class RemoteFile:
         return {name: os.environ.get(name, value) for name, value in defaults.items()} | {
             "CPL_VSIL_CURL_ALLOWED_FILENAME": self._gdal_name,
             "CPL_VSIL_CURL_NON_CACHED": self._gdal_name,  # it may have changed when next opened
-            "CPL_VSIL_CURL_USE_HEAD": False,  # a signature is for GET alone
+            "CPL_VSIL_CURL_USE_HEAD": "?" not in self._gdal_name,  # a signature is for GET alone
             "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
             "GDAL_NUM_THREADS": "1",  # GDAL's own threads would reopen it without these settings
         }
