@@ -1,8 +1,8 @@
 """Build, test and benchmark on this machine's GPU, and write gpu-report/report.md.
 
 It needs PyTorch, CuPy and a C++ compiler. Anything else that is missing goes into gpu-report/site,
-so the Python installation is left as it is. Each step has a deadline, and the report is rewritten
-after every step.
+so the Python installation is left as it is. Each step has a deadline, and writes into the report
+as it goes.
 """
 
 import argparse
@@ -16,10 +16,12 @@ import time
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TextIO
 
 ROOT = Path(__file__).resolve().parents[1]
 NEEDED = {"PIL": "pillow"} | {
-    name: name for name in ("onnx", "pytest", "safetensors", "scipy", "tqdm")
+    name: name
+    for name in ("filelock", "onnx", "pytest", "safetensors", "scipy", "threadpoolctl", "tqdm")
 }
 SELF_TEST = (
     "from shipdet_engine.kernels import cuda, selftest; print(selftest.check_kernels(cuda.Gpu()))"
@@ -31,79 +33,78 @@ Step = tuple[str, int, list[str]]  # title, deadline in seconds, command
 def steps(folder: Path) -> list[Step]:
     """Their deadlines add up to under eight minutes; a step's spare time goes to the next."""
     python, ours = sys.executable, [sys.executable, "-m", "shipdet_engine"]
-    install = [
-        python,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--upgrade",
-        "--target",
-        str(folder / "site"),
-    ]
+    install = [python, "-m", "pip", "install", "--quiet", "--upgrade", f"--target={folder}/site"]
     missing = [package for module, package in NEEDED.items() if not find_spec(module)]
     offline = (
         ["--no-build-isolation"] if find_spec("scikit_build_core") and find_spec("pybind11") else []
     )
-    backends = [f"--backend={name}" for name in ("tensorrt", "torch") if find_spec(name)]
-    bench = [*ours, "bench", *backends, "--precision=fp16", "--batch=4"]
+    tests = [python, "-m", "pytest", "-v", "-m", "gpu"]
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+    # NumPy is pinned to the one that this machine's PyTorch was built for.
+    libraries = [*install, *missing, f"numpy=={version('numpy')}"] if missing else [python, "-V"]
+    backends = [name for name in ("tensorrt", "torch") if find_spec(name)] or ["torch"]
+
+    def bench(backend: str, name: str, *options: str) -> list[str]:
+        fixed = f"--backend={backend}", "--precision=fp16", "--batch=4"
+        return [*ours, "bench", *fixed, *options, f"--json={folder}/{backend}.{name}.json"]
+
+    # What matters most comes first, and each timing needs at most one more large plan compiled.
+    timings = [
+        (
+            f"{form} on {backend}",
+            120 // len(backends),
+            bench(backend, form.lower(), option, "--sample=0"),
+        )
+        for backend in backends
+        for form, option in (("Dense", "--dense"), ("Screened", "--fast"))
+    ]
     return [
-        # NumPy is pinned to the one that this machine's PyTorch was built for.
-        (
-            "Libraries",
-            20,
-            [*install, *missing, f"numpy=={version('numpy')}"] if missing else [python, "-V"],
-        ),
-        ("Build", 30, [*install, "--no-deps", *offline, str(ROOT)]),
-        ("Doctor", 110, [*ours, "doctor"]),
-        (
-            "GPU tests",
-            60,
-            [python, "-m", "pytest", "-q", "-m", "gpu", "tests/kernels", "tests/gpu"],
-        ),
+        ("Libraries", 20, libraries),
+        ("Build", 60, [*install, "--no-deps", *offline, str(ROOT)]),
+        ("Kernels", 15, [*tests, "tests/kernels"]),
         ("Sanitizer", 15, [sanitizer, "--error-exitcode=1", python, "-c", SELF_TEST]),
-        # Ours run alone first, so that a slow peer cannot cost those figures.
-        ("Benchmark", 75, [*bench, "--sample=0", f"--json={folder}/alone.json"]),
-        ("Beside the peers", 160, [*bench, f"--json={folder}/bench.json"]),
+        *timings,
+        ("GPU tests", 55, [*tests, "tests/gpu"]),
+        ("Doctor", 25, [*ours, "doctor"]),
+        ("Beside the peers", 45, bench(backends[0], "peers", "--dense")),
     ]
 
 
-def run(command: list[str], seconds: float, site: Path) -> tuple[str, str]:
+def run(command: list[str], seconds: float, site: Path, report: TextIO) -> str:
     paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
     try:
         process = subprocess.Popen(
             command,
             cwd=ROOT,
             env=os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
+            stdout=report,
+            stderr=report,
             start_new_session=True,
         )
     except FileNotFoundError:
-        return "not installed", ""
+        return "not installed"
     try:
-        output = process.communicate(timeout=seconds)[0]
-        return "FAILED" if process.returncode else "passed", output
+        return "FAILED" if process.wait(seconds) else "passed"
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)  # the benchmark has processes of its own
-        return "OUT OF TIME", process.communicate()[0]
-    except KeyboardInterrupt:
-        os.killpg(process.pid, signal.SIGKILL)
-        raise
+        return "OUT OF TIME"
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)  # the benchmark has processes of its own
+            process.wait()
 
 
 def write_report(folder: Path, planned: list[Step], patience: float) -> bool:
-    report, deadline, passed = "# GPU report\n", time.monotonic(), True
-    for title, seconds, command in planned:
-        start, deadline = time.monotonic(), deadline + patience * seconds
-        verdict, output = run(command, deadline - start, folder / "site")
-        heading = f"{title}: {verdict} ({time.monotonic() - start:.0f} s)"
-        print(heading, flush=True)
-        report += f"\n## {heading}\n\n```\n$ {shlex.join(command)}\n{output}```\n"
-        (folder / "report.md").write_text(report)
-        passed &= verdict in ("passed", "not installed")
+    deadline, passed = time.monotonic(), True
+    with (folder / "report.md").open("w", buffering=1) as report:
+        report.write("# GPU report\n")
+        for title, seconds, command in planned:
+            start, deadline = time.monotonic(), deadline + patience * seconds
+            report.write(f"\n## {title}\n\n```\n$ {shlex.join(command)}\n")
+            verdict = run(command, deadline - start, folder / "site", report)
+            outcome = f"{title}: {verdict} ({time.monotonic() - start:.0f} s)"
+            print(outcome, flush=True)
+            report.write(f"\n```\n\n{outcome}\n")
+            passed &= verdict in ("passed", "not installed")
     return passed
 
 

@@ -16,7 +16,8 @@ BINDINGS = Path(sys.prefix) / "tensorrt-bindings"  # `make test` puts them here
 
 
 def differences(*pairs, libraries="", modules=""):
-    paths = {"LD_LIBRARY_PATH": str(libraries), "PYTHONPATH": f"{HERE.parent}:{modules}"}
+    found_in = f"{HERE.parent}:{modules}:{os.environ.get('PYTHONPATH', '')}"
+    paths = {"LD_LIBRARY_PATH": str(libraries), "PYTHONPATH": found_in}
     command = [sys.executable, HERE / "compare_names.py", *pairs]
     return subprocess.check_output(command, env=os.environ | paths, text=True)
 

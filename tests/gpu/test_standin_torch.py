@@ -4,6 +4,7 @@ import inspect
 import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -63,7 +64,7 @@ def fake_cuda(fake_gpu, monkeypatch):
     replace(torch.cuda, "CUDAGraph", Graph)
     replace(torch.cuda, "graph", lambda graph, **options: graph)
     replace(torch, "from_dlpack", lambda array: torch.from_numpy(array._values))
-    replace(torch, "compile", lambda function, **options: function)
+    replace(torch, "compile", lambda function, **options: pytest.fail("it was not asked for"))
     replace(backend, "TorchGraph", lambda model, device: graph_class(model))
     return SimpleNamespace(backend=backend, counts=fake_gpu.counts)
 
@@ -90,12 +91,29 @@ def test_running_out_of_memory_is_one_line(fake_cuda, toy_engine, monkeypatch):
 
 
 @pytest.mark.parametrize("works", [True, False])
-def test_a_graph_that_does_not_compile_runs_eagerly(fake_cuda, toy_engine, monkeypatch, works):
+def test_a_graph_that_does_not_compile_runs_eagerly(
+    fake_cuda, toy_engine, monkeypatch, caplog, works
+):
     def broken(tiles):
         raise torch._dynamo.exc.TorchDynamoException("no C compiler")
 
-    monkeypatch.setattr(fake_cuda.backend, "find_spec", lambda name: True)
-    monkeypatch.setattr(torch, "compile", lambda forward, dynamic: forward if works else broken)
+    monkeypatch.setenv("SHIPDET_TORCH_COMPILE", "1")
+    monkeypatch.setattr(torch, "compile", lambda forward, **_: forward if works else broken)
     found = Detector(toy_engine, "torch", batch=1).detect(toy.scene())
     toy.assert_ships_are(found.ships, toy.scene() > 128)
     assert found.record["runtime"].endswith(", compiled") == works
+    assert ("without torch.compile: no C compiler" in caplog.text) != works
+
+
+def test_no_graph_uses_up_the_compilations_of_another(monkeypatch):
+    from shipdet_engine.engine.backends.torch import TorchGraph, compiled_apart
+
+    traced = []
+    counting = partial(torch.compile, backend=lambda graph, _: traced.append(graph) or graph)
+    monkeypatch.setattr(torch, "compile", counting)
+    with torch._dynamo.config.patch(cache_size_limit=1):
+        for side in (32, 48):
+            graph = TorchGraph(toy.draft_of(side).exporter.dense(None))
+            tiles = torch.rand(1, 1, side, side)
+            assert torch.equal(compiled_apart(graph)(tiles), graph(tiles))
+    assert len(traced) == 2

@@ -11,6 +11,7 @@ import pytest
 from shipdet_engine import ShipdetError
 from shipdet_engine.bundled import bundled_engine
 from shipdet_engine.engine.loaded_graph import with_batch
+from shipdet_engine.engine.screen.loading import GPU_SCOUT_BATCH, GPU_WINDOW_PIXELS
 from shipdet_engine.export.mpanet import export_mpanet
 from shipdet_engine.export.quantise import TENSORRT, quantisable, quantise
 from shipdet_engine.format.manifest import SCOUT, windows_file
@@ -98,10 +99,26 @@ def test_mpanet_builds(builder, tmp_path, precision, batch):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_the_bundled_screen_builds(builder, tmp_path, precision):
-    engine = bundled_engine(fast=True)
+def test_the_bundled_screen_builds_in_a_gigabyte(builder, monkeypatch, tmp_path, precision):
+    """Of workspace: for one dense context, and two each of the scout and the windows."""
+    said, engine = [], bundled_engine(fast=True)
+    monkeypatch.setattr(builder.Log, "log", lambda self, severity, message: said.append(message))
     dense = engine.dense_graph("tensorrt", precision)
-    graphs = map(engine.manifest.graph, (SCOUT, windows_file(dense)))
-    scout, windows = (onnx.load_from_string(engine.read(graph)) for graph in graphs)
-    assert_builds(builder, tmp_path, scout, 4)
-    assert_builds(builder, tmp_path, windows, 16, engine.manifest.screen.rules[dense.file].window)
+    graphs = dense, *map(engine.manifest.graph, (SCOUT, windows_file(dense)))
+    whole, scout, windows = (onnx.load_from_string(engine.read(graph)) for graph in graphs)
+    side = engine.manifest.screen.rules[dense.file].window
+    assert_builds(builder, tmp_path, whole, 1)
+    assert_builds(builder, tmp_path, scout, GPU_SCOUT_BATCH)
+    assert_builds(builder, tmp_path, windows, round(GPU_WINDOW_PIXELS / side**2), side)
+    sizes = re.findall(r"Total Activation Memory: (\d+)", "\n".join(said))
+    assert 1e8 < sum(int(size) * n for size, n in zip(sizes, (1, 2, 2), strict=True)) < 1e9
+
+    # TensorRT moves a DequantizeLinear through these, and on Orin fails if it meets a Slice.
+    reached = set()
+    for node in windows.graph.node:
+        if node.op_type == "DequantizeLinear" or (
+            node.op_type in ("Resize", "Pad", "Concat", "Identity", "Slice")
+            and reached & set(node.input)
+        ):
+            assert node.op_type != "Slice"
+            reached.add(node.output[0])

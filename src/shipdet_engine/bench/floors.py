@@ -10,6 +10,7 @@ from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.kernels.device import Device, core_count
 
 GPU_MATRIX_SIDE, CPU_MATRIX_SIDE = 8192, 3072
+GPU_COPIES = 64
 
 
 def network_cost(model: onnx.ModelProto) -> tuple[int, int]:
@@ -50,11 +51,14 @@ def machine_rates(device: Device, precision: str) -> dict[str, float]:
             xp.matmul(matrix, matrix)
 
     def copy(part: int) -> None:
+        # A GPU copies once in the time that a thread takes to wake, so many copies share a wait.
         with device.finishing(stream):
-            target[part] = source[part]
+            for _ in range(copies):
+                target[part] = source[part]
 
+    copies = GPU_COPIES if device.is_gpu else 1
     with ThreadPoolExecutor(threads) as pool:
-        copying = best_seconds(lambda: list(pool.map(copy, range(threads))))
+        copying = best_seconds(lambda: list(pool.map(copy, range(threads)))) / copies
     return {"flops": 2 * side**3 / best_seconds(multiply), "bytes": 2 * source.nbytes / copying}
 
 

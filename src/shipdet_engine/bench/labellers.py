@@ -1,12 +1,12 @@
 """Times our labelling beside dense ones, on the scene's own result."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from shipdet_engine.bench.installed import opencv, scipy_images
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.stopwatch import best_seconds
 from shipdet_engine.kernels.cuda import Gpu
@@ -39,13 +39,9 @@ def time_labellers(
 
     with device.finishing(stream):
         labellers = {OURS: _ours(device, logits, grid, threshold)}
-        if find_spec("scipy"):
-            from scipy import ndimage
-
+        if ndimage := scipy_images():
             labellers["SciPy"] = lambda: ndimage.label(mask, EIGHT_WAYS)[1]
-        if find_spec("cv2"):
-            import cv2
-
+        if cv2 := opencv():
             labellers["OpenCV"] = lambda: cv2.connectedComponentsWithStats(mask)[0] - 1
         if on_gpu:
             from cupyx.scipy.ndimage import label

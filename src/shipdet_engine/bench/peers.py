@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from shipdet_engine.bench.installed import opencv
 from shipdet_engine.bench.meters import peak_memory_mb
 from shipdet_engine.bench.runners import (
     NNCF_EXPORT,
@@ -72,7 +73,7 @@ def installed_peers(on_gpu: bool, with_int8: bool) -> list[Peer]:
         counts = sorted({1, min(2, core_count()), max(1, core_count() // 4)})
         return [Setting(f"{label}, {n} at once", partial(start, n)) for n in counts]
 
-    labeller = "OpenCV" if find_spec("cv2") else "SciPy"
+    labeller = "OpenCV" if opencv() else "SciPy"
     peers = [
         Peer(REFERENCE, eager("cpu", False), "SciPy"),
         Peer("PyTorch, channels-last", eager("cpu", True), labeller),

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from shipdet_engine.bench import ours, peers
+from shipdet_engine.bench.installed import scipy_images
 from shipdet_engine.bench.labellers import time_labellers
 from shipdet_engine.bench.runners import CHECKPOINT, TILES
 from shipdet_engine.bench.sampling import agreement_over, plain_tiles, sample_places
@@ -121,7 +122,7 @@ class _Run:
                 job = options, self.path, bench.scene is None, bench.settings, self.grid, file
                 self.rows.append(_apart(ours.measure, *job, time.time()))
                 self._logits.append(np.memmap(file, np.float32, "r", shape=self.shape))
-            if precisions[-1] == "fp32" and find_spec("scipy"):
+            if precisions[-1] == "fp32" and scipy_images():
                 for row, logits in zip(self.rows[first:-1], self._logits[first:-1], strict=True):
                     row["against_fp32"] = agreement_over(
                         [logits], self._logits[-1:], self.threshold
@@ -204,7 +205,7 @@ def _reference_model(bench: Bench, engine: Engine) -> tuple[Path | None, str | N
         return None, "they need a PyTorch network, and this engine was built from ONNX"
     if not is_the_engines:
         return None, "they need the engine's checkpoint, as --model"
-    if not (find_spec("torch") and find_spec("scipy")):
+    if not (find_spec("torch") and scipy_images()):
         return None, "they need the build extra"
     return model, None
 

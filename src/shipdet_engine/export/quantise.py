@@ -77,8 +77,9 @@ def quantise(
         # A residual sum fuses into its convolution only if the skip arrives as integers too.
         if node.op_type == "Add" and node.input[0] in outputs and node.input[1] not in constants:
             rewriter.want_integers(node, 1)
-        # In a window, that makes the padded and shifted copies a quarter of the size.
-        repeats = node.op_type == "Resize" and node.output[0] in padded
+        # In a window, that makes the padded and shifted copies a quarter of the size. But TensorRT
+        # fails on Orin where a Slice meets a DequantizeLinear with an FP16 scale.
+        repeats = form is CPU and node.op_type == "Resize" and node.output[0] in padded
         if repeats and rewriter.has_range(node.input[0]) and part_of(node.name) not in float_parts:
             rewriter.want_integers(node, 0)
     rewriter.finish(layers)

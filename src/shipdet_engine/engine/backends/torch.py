@@ -1,8 +1,10 @@
 """PyTorch: the GPU path where TensorRT is absent. It also runs on a CPU."""
 
+import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
+from types import FunctionType
 
 import numpy as np
 import onnx
@@ -41,8 +43,8 @@ class PyTorch:
         torch.set_num_threads(min(torch.get_num_threads(), core_count()))
         self._gpu = Gpu() if torch.cuda.is_available() and not why_no_gpu() else None
         self.device: Device = self._gpu or Host()
-        # Compiling for a GPU takes Triton, which Jetson builds of PyTorch lack.
-        self._compiles = bool(self._gpu and find_spec("triton"))
+        # Tracing takes seconds in every process, which only a long run wins back.
+        self._compiles = bool(self._gpu) and os.environ.get("SHIPDET_TORCH_COMPILE") == "1"
         place = self._gpu.name if self._gpu else "the CPU"
         self.identity = f"PyTorch {torch.__version__} on {place}" + COMPILED * self._compiles
 
@@ -61,9 +63,11 @@ class PyTorch:
             forward = TorchGraph(model, f"cuda:{self._gpu.index}")
             if self._compiles:
                 try:
-                    compiled = torch.compile(forward, dynamic=False)
+                    compiled = compiled_apart(forward)
                     return [_captured_lane(self._gpu, compiled, shapes) for _ in range(lanes)]
-                except torch._dynamo.exc.TorchDynamoException:  # as with no C compiler or Python.h
+                except torch._dynamo.exc.TorchDynamoException as error:  # as with no Triton
+                    cause = str(error).partition("\n")[0]
+                    logging.getLogger(__name__).warning("running without torch.compile: %s", cause)
                     self._compiles = False
                     self.identity = self.identity.removesuffix(COMPILED)
             return [_captured_lane(self._gpu, forward, shapes) for _ in range(lanes)]
@@ -71,6 +75,16 @@ class PyTorch:
             raise OutOfMemoryError(str(error).partition(" If reserved")[0]) from None
         except RuntimeError as error:
             raise BackendError(f"{self.identity} cannot run the graph: {error}") from None
+
+
+def compiled_apart(forward: Forward) -> Forward:
+    """PyTorch compiles one code object only eight times, so each graph gets a copy of its own."""
+
+    def call(tiles: torch.Tensor) -> torch.Tensor:
+        return forward(tiles)
+
+    copy = FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
+    return torch.compile(copy, dynamic=False, fullgraph=True)
 
 
 def host_lane(model: onnx.ModelProto) -> Lane:
