@@ -1,0 +1,1 @@
+"""Runs a graph on the CPU over lists of blocks, so that only what is wanted is computed."""

@@ -1,0 +1,157 @@
+"""Runs a program over the blocks within reach of some cells."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+import numpy as np
+
+from shipdet_engine.engine.blocks.islands import Island
+from shipdet_engine.engine.blocks.program import TILES, Program, Step
+from shipdet_engine.kernels.blocks import (
+    BLOCK,
+    BlockList,
+    BlockMap,
+    Convolution,
+    aligned,
+    doubling,
+    use_threads,
+)
+from shipdet_engine.kernels.device import core_count
+from shipdet_engine.kernels.windows import CELL
+
+Reaches = Mapping[str, float]
+Observer = Callable[[str, BlockMap], None]
+
+
+class Runner:
+    """Its weights serve up to `lanes` threads at once, each of which gets memory of its own."""
+
+    def __init__(self, program: Program, lanes: int) -> None:
+        self.program, arrays = program, program.arrays
+        self.everywhere: Reaches = {step.output: math.inf for step in program.steps}
+        self.fills: dict[str, np.ndarray] = {}  # what each map holds where it is not computed
+        self.convolutions = {
+            step.output: Convolution(
+                *(arrays[f"{step.output}/{key}"] for key in ("taps", "bias")),
+                *(step.slope, step.stride, step.dilation, step.pad),
+            )
+            for step in program.steps
+            if step.op == "convolve"
+        }
+        self._islands = {
+            name.removesuffix("/onnx"): Island(graph, lanes)
+            for name, graph in arrays.items()
+            if name.endswith("/onnx")
+        }
+        self._lanes, self._memories = lanes, [aligned(0) for _ in range(lanes)]
+        self._whole_list = cache(_whole_list)
+
+    def has_islands(self, reaches: Reaches) -> bool:
+        """If so, it runs one tile at a time."""
+        return any(name in reaches for name in self._islands)
+
+    def run(
+        self,
+        tiles: np.ndarray,
+        logits: np.ndarray,
+        cells: np.ndarray | None = None,
+        reaches: Reaches | None = None,
+        observe: Observer | None = None,
+    ) -> int:
+        """Writes the logits of those `cells`, or of all. Returns the multiplications that it took."""
+        use_threads(max(1, core_count() - self._lanes + 1))  # each lane's own thread works too
+        lists = self._lists(len(tiles), cells, reaches or self.everywhere)
+        steps = [step for step in self.program.steps if step.output in lists]
+        offsets, size = _lay_out(steps, lists)
+        memory, maps, work = self._memories.pop(), dict[str, BlockMap](), 0
+        try:
+            # Fresh pages cost as much as a layer, so the memory is kept, and has room to spare.
+            memory = memory if len(memory) >= size else aligned(2 * size)
+            for step in steps:
+                name, at = step.output, lists[step.output]
+                maps[name] = BlockMap(
+                    at, step.channels, memory[offsets[name] :], self.fills.get(name)
+                )
+                if at.count:
+                    self._run_step(step, maps, tiles)
+                if name in self.convolutions:
+                    work += at.count * self.convolutions[name].multiplications
+                if observe:
+                    observe(name, maps[name])
+            maps[name].put(logits)
+        finally:
+            self._memories.append(memory)
+        return work
+
+    def _run_step(self, step: Step, maps: dict[str, BlockMap], tiles: np.ndarray) -> None:
+        out = maps[step.output]
+        if step.op == "convolve":
+            sources = tiles[:, 0] if step.inputs == [TILES] else [maps[n] for n in step.inputs]
+            self.convolutions[step.output](out, sources, maps.get(step.skip or ""))
+        elif step.op == "double":
+            out.run(step.op, maps[step.inputs[0]], *doubling(step.side, step.mode))
+        elif step.op in ("pool", "interleave"):
+            out.run(step.op, maps[step.inputs[0]])
+        elif step.output in self._islands:
+            inputs = [tiles if name == TILES else maps[name].array() for name in step.inputs]
+            self._islands[step.output].run(out, inputs, by_token=step.op == "context")
+        else:
+            out.take(tiles)
+
+    def _lists(
+        self, count: int, cells: np.ndarray | None, reaches: Reaches
+    ) -> dict[str, BlockList]:
+        """Maps that are read but not computed get an empty list. Many maps share each list."""
+        within = cache(partial(_within_reach, cells, self.program.tile))
+        read = {
+            name for step in self.program.steps if step.output in reaches for name in step.reads
+        }
+        lists = {}
+        for step in self.program.steps:
+            blocks, reach = step.side // BLOCK, reaches.get(step.output, -1)
+            if reach >= 0 and (cells is None or reach >= self.program.tile):
+                lists[step.output] = self._whole_list(count, blocks)
+            elif reach >= 0 or step.output in read:
+                grain = math.gcd(CELL, self.program.tile // blocks)
+                lists[step.output] = within(
+                    blocks, -(-int(reach) // grain) * grain if reach >= 0 else None
+                )
+        return lists
+
+
+def _whole_list(count: int, blocks: int) -> BlockList:
+    return BlockList(np.ones((count, blocks, blocks), bool))
+
+
+def _within_reach(cells: np.ndarray, tile: int, blocks: int, reach: int | None) -> BlockList:
+    if reach is None:
+        return BlockList(np.zeros((len(cells), blocks, blocks), bool))
+    nearby = _cells_near(tile, blocks, reach, cells.shape[-1])
+    return BlockList(cells.take(nearby, axis=2).any(axis=2).take(nearby, axis=1).any(axis=1))
+
+
+@cache
+def _cells_near(tile: int, blocks: int, reach: int, cells: int) -> np.ndarray:
+    """A column for each block along a side: the cells within reach of it, the last one repeated."""
+    edges = np.arange(blocks + 1) * (tile // blocks)
+    first, last = (
+        (n // CELL).clip(0, cells - 1) for n in (edges[:-1] - reach, edges[1:] + reach - 1)
+    )
+    return np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)
+
+
+def _lay_out(steps: list[Step], lists: dict[str, BlockList]) -> tuple[dict[str, int], int]:
+    """Each map takes the first gap among those that are still to be read. Also the size in all."""
+    last_read = {name: index for index, step in enumerate(steps) for name in step.reads}
+    offsets, size, live = {}, 0, list[tuple[int, int, int]]()
+    for index, step in enumerate(steps):
+        live = sorted(each for each in live if each[2] >= index)
+        start, length = 0, lists[step.output].floats(step.channels)
+        for begin, end, _ in live:
+            if begin - start >= length:
+                break
+            start = end
+        live.append((start, start + length, last_read.get(step.output, len(steps))))
+        offsets[step.output], size = start, max(size, start + length)
+    return offsets, size

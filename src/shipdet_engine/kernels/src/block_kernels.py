@@ -1,0 +1,259 @@
+"""Convolution, pooling and doubling over lists of 4 x 4 blocks, in Halide. The build runs this:
+
+    python block_kernels.py FOLDER
+
+A feature map is a stack of blocks, and a table from each place in each tile to its slot in that
+stack. The table has a border of one block, whose slot holds the zeros that pad a convolution.
+Channels lie in chunks of 16. Halide lists axes innermost first, the reverse of NumPy's order.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import halide as hl
+
+CHUNK = 16
+ROWS = 6  # blocks in a register tile: with two vectors each, they fill AVX2's registers
+MOST_GROUP = 24  # blocks that share one pass over the weights
+# Each set's features and vector width, oldest first, as blocks.cpp counts them.
+INSTRUCTION_SETS = (
+    ("sse41", 4),
+    ("sse41-avx-f16c-fma-avx2", 8),
+    ("sse41-avx-f16c-fma-avx2-avx512-avx512_skylake", 16),
+)
+F32, I32 = hl.Float(32), hl.Int(32)
+# Channel in its chunk, column and row in the block, chunk, block in its group, and group.
+c, x, y, k, t, g = (hl.Var(name) for name in "cxyktg")
+i, j, outer, inner = (hl.Var(name) for name in ("i", "j", "outer", "inner"))
+Kernel = tuple[hl.Func, list[Any]]  # the output, and the arguments that come before it
+
+
+def packed(buffer: Any, *extents: int) -> Any:
+    """Contiguous and from 0, with these first extents, so that their offsets are constants."""
+    stride: Any = 1
+    for axis in range(buffer.dimensions()):
+        buffer.dim(axis).set_min(0).set_stride(stride)
+        if axis < len(extents):
+            buffer.dim(axis).set_extent(extents[axis])
+        stride = stride * (extents[axis] if axis < len(extents) else buffer.dim(axis).extent())
+    return buffer
+
+
+def array(kind: hl.Type, rank: int, *extents: int) -> hl.ImageParam:
+    return packed(hl.ImageParam(kind, rank), *extents)
+
+
+def inside(index: Any, buffer: hl.ImageParam, axis: int) -> hl.Expr:
+    return hl.unsafe_promise_clamped(index, 0, buffer.dim(axis).max())
+
+
+class Places:
+    """The list of blocks to compute: each one's tile, and its first row and column there."""
+
+    def __init__(self) -> None:
+        self.list = array(I32, 3, 3)
+        self.tile, self.top, self.left = (
+            hl.unsafe_promise_clamped(self.list[axis, t, g], 0, 1 << 14) * scale
+            for axis, scale in enumerate((1, 4, 4))
+        )
+
+
+class Map:
+    def __init__(self, at: Places) -> None:
+        self.blocks, self.slots, self._at = array(F32, 5, CHUNK, 4, 4), array(I32, 3), at
+        self.arguments, self.chunks = [self.blocks, self.slots], self.blocks.dim(3).extent()
+
+    def __call__(self, channel: Any, col: Any, row: Any, chunk: Any) -> hl.Expr:
+        place = col // 4 + 1, row // 4 + 1, self._at.tile
+        slot = self.slots[tuple(inside(n, self.slots, axis) for axis, n in enumerate(place))]
+        chunk, slot = inside(chunk, self.blocks, 3), inside(slot, self.blocks, 4)
+        return self.blocks[channel, col % 4, row % 4, chunk, slot]
+
+
+class Ending:
+    """What follows a convolution's sum: its bias, a residual, and a leaky rectifier."""
+
+    def __init__(self, at: Places) -> None:
+        self._bias, self._skip, self._slope = array(F32, 2, CHUNK), Map(at), hl.Param(F32)
+        self._at, self.arguments = at, [self._bias, *self._skip.arguments, self._slope]
+
+    def __call__(self, total: hl.Expr) -> hl.Func:
+        value = total + self._bias[c, k] + self._skip(c, self._at.left + x, self._at.top + y, k)
+        return blocks_of(hl.max(value, value * self._slope))
+
+
+def blocks_of(value: hl.Expr) -> hl.Func:
+    out = hl.Func()
+    out[c, x, y, k, t, g] = value
+    packed(out.output_buffer(), CHUNK, 4, 4)
+    return out.bound(c, 0, CHUNK).bound(x, 0, 4).bound(y, 0, 4).parallel(g)
+
+
+def spread(d: list[hl.Expr]) -> list[hl.Expr]:
+    """Winograd's F(4, 3) along one axis: six pixels to six factors."""
+    a, b, e, f = d[4] - 4 * d[2], d[3] - 4 * d[1], d[4] - d[2], d[3] - d[1]
+    return [4 * (d[0] - d[2]) + e, a + b, a - b, e + 2 * f, e - 2 * f, d[5] - d[3] - 4 * f]
+
+
+def weigh(w: list[hl.Expr]) -> list[hl.Expr]:
+    """Three taps to the six other factors."""
+    a, b = w[0] + w[2], w[0] + 4 * w[2]
+    sums = w[0], a + w[1], a - w[1], b + 2 * w[1], b - 2 * w[1], w[2]
+    return [each * hl.f32(1 / n) for each, n in zip(sums, (4, -6, -6, 24, 24, 1), strict=True)]
+
+
+def collect(m: list[hl.Expr]) -> list[hl.Expr]:
+    """Six products to four pixels."""
+    a, b, e, f = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [m[0] + a + e, b + 2 * f, a + 4 * e, b + 8 * f + m[5]]
+
+
+def winograd_weights(vector: int) -> Kernel:
+    taps, out = array(F32, 5, CHUNK), hl.Func()
+    across = [hl.mux(i, weigh([taps[c, t, a, b, k] for a in range(3)])) for b in range(3)]
+    out[c, t, i, j, k] = hl.mux(j, weigh(across))
+
+    packed(out.output_buffer(), CHUNK)
+    out.bound(c, 0, CHUNK).bound(i, 0, 6).bound(j, 0, 6).vectorize(c).unroll(i).unroll(j)
+    return out, [taps]
+
+
+def winograd(vector: int, inputs: int = 1) -> Kernel:
+    """3 x 3 over the inputs' channels together, with a quarter of the multiplications."""
+    at = Places()
+    sources, weights, ending = [Map(at) for _ in range(inputs)], array(F32, 5, CHUNK), Ending(at)
+    sums, products, rows = hl.Func(), hl.Func(), hl.Func()
+    sums[c, t, i, j, k, g], first, stages = 0.0, 0, []
+    for source in sources:
+        across, factors, r = hl.Func(), hl.Func(), hl.RDom([(0, CHUNK), (0, source.chunks)])
+        pixels = [source(c, at.left + n - 1, at.top + y - 1, k) for n in range(6)]
+        across[c, i, y, k, t, g] = hl.mux(i, spread(pixels))
+        factors[c, t, i, j, k, g] = hl.mux(j, spread([across[c, i, n, k, t, g] for n in range(6)]))
+        weight = weights[c, (first + r.y) * CHUNK + r.x, i, j, k]
+        sums[c, t, i, j, k, g] += factors[r.x, t, i, j, r.y, g] * weight
+        first += source.chunks
+        stages.append((across, factors, r))
+    products[c, t, i, j, k, g] = sums[c, t, i, j, k, g]
+    rows[c, x, j, k, t, g] = hl.mux(x, collect([products[c, t, n, j, k, g] for n in range(6)]))
+    out = ending(hl.mux(y, collect([rows[c, x, n, k, t, g] for n in range(6)])))
+
+    group = out.output_buffer().dim(4)
+    group.set_extent(hl.min(group.extent() // ROWS, MOST_GROUP // ROWS) * ROWS)
+    for number, (across, factors, r) in enumerate(stages):
+        # One more than the group, so that the 36 rows do not compete for the same cache sets.
+        factors.compute_at(out, g).bound_storage(t, MOST_GROUP + 1).split(c, outer, inner, vector)
+        factors.reorder(inner, j, i, outer, k, t).vectorize(inner).unroll(i).unroll(j)
+        across.compute_at(factors, outer).vectorize(c).unroll(i).unroll(y)
+        sums.update(number).reorder(c, t, r.x, r.y).vectorize(c).unroll(t).unroll(r.x, 4)
+    out.split(c, outer, inner, vector).reorder(inner, y, x, outer, t, k, g)
+    out.vectorize(inner).unroll(x).unroll(y)
+    rows.compute_at(out, outer).vectorize(c).unroll(x).unroll(j)
+    products.compute_at(out, k).store_in(hl.MemoryType.Stack).bound_storage(t, MOST_GROUP)
+    products.reorder_storage(c, i, j, t).split(t, outer, inner, ROWS, hl.TailStrategy.RoundUp)
+    products.reorder(c, inner, outer, i, j).vectorize(c).unroll(inner)
+    sums.compute_at(products, outer).vectorize(c).unroll(t)
+    return out, [at.list, *(a for s in sources for a in s.arguments), weights, *ending.arguments]
+
+
+def direct(vector: int, inputs: int = 1) -> Kernel:
+    """Any other square convolution, tap by tap."""
+    at = Places()
+    sources, weights, ending = [Map(at) for _ in range(inputs)], array(F32, 5, CHUNK), Ending(at)
+    stride, dilation, pad = geometry = [hl.Param(I32) for _ in range(3)]
+    sums, first, side = hl.Func(), 0, weights.dim(2).extent()
+    sums[c, x, y, k, t, g] = 0.0
+    for number, source in enumerate(sources):
+        r = hl.RDom([(0, CHUNK), (0, source.chunks), (0, side), (0, side)])
+        col, row = (n * stride - pad for n in (at.left + x, at.top + y))
+        pixel = source(r.x, col + r.z * dilation, row + r.w * dilation, r.y)
+        sums[c, x, y, k, t, g] += pixel * weights[c, (first + r.y) * CHUNK + r.x, r.z, r.w, k]
+        first += source.chunks
+        sums.update(number).reorder(c, x, r.x, r.y, r.z, r.w).vectorize(c).unroll(x).unroll(r.x)
+    out = ending(sums[c, x, y, k, t, g])
+
+    out.reorder(c, x, y, t, k, g).vectorize(c).unroll(x)
+    sums.compute_at(out, y).vectorize(c).unroll(x)
+    maps = [a for source in sources for a in source.arguments]
+    return out, [at.list, *maps, weights, *ending.arguments, *geometry]
+
+
+def stem(vector: int) -> Kernel:
+    """A convolution of the tiles themselves, which are plain arrays of one channel."""
+    at, tiles, weights = Places(), array(F32, 3), array(F32, 5, CHUNK, 1)
+    ending, stride, pad = Ending(at), hl.Param(I32), hl.Param(I32)
+    patch, sums, side = hl.Func(), hl.Func(), weights.dim(2).extent()
+    padded, r = hl.BoundaryConditions.constant_exterior(tiles, 0.0), hl.RDom([(0, side), (0, side)])
+    patch[x, y, t, g] = padded[at.left * stride - pad + x, at.top * stride - pad + y, at.tile]
+    step = hl.unsafe_promise_clamped(stride, 1, stride)
+    sums[c, x, y, k, t, g] = 0.0
+    sums[c, x, y, k, t, g] += (
+        patch[x * step + r.x, y * step + r.y, t, g] * weights[c, 0, r.x, r.y, k]
+    )
+    out = ending(sums[c, x, y, k, t, g])
+
+    out.vectorize(c).unroll(x)
+    patch.compute_at(out, t).store_in(hl.MemoryType.Stack)
+    sums.compute_at(out, y).vectorize(c).unroll(x)
+    sums.update().reorder(c, x, r.x, r.y).vectorize(c).unroll(x)
+    return out, [at.list, tiles, weights, *ending.arguments, stride, pad]
+
+
+def pool(vector: int) -> Kernel:
+    at = Places()
+    source, col, row = Map(at), 2 * (at.left + x), 2 * (at.top + y)
+    out = blocks_of(hl.max(*(source(c, col + a, row + b, k) for a in (0, 1) for b in (0, 1))))
+    return out.vectorize(c).unroll(x).unroll(y), [at.list, *source.arguments]
+
+
+def double(vector: int) -> Kernel:
+    """Output `n` mixes input `firsts[n]` with that share of the next, along either axis."""
+    at, firsts, shares, down = Places(), array(I32, 1), array(F32, 1), hl.Func()
+    source, col, row = Map(at), inside(at.left + x, firsts, 0), inside(at.top + y, firsts, 0)
+    # The four columns of a block draw on at most four of the input's.
+    start = firsts[inside(at.left, firsts, 0)]
+    above, below = (source(c, start + x, firsts[row] + n, k) for n in (0, 1))
+    down[c, x, y, k, t, g] = above + (below - above) * shares[row]
+    near = hl.unsafe_promise_clamped(firsts[col] - start, 0, 2)
+    before, after = (down[c, near + n, y, k, t, g] for n in (0, 1))
+    out = blocks_of(before + (after - before) * shares[col])
+
+    out.reorder(c, x, k, y, t, g).vectorize(c).unroll(x)
+    down.compute_at(out, k).store_in(hl.MemoryType.Stack).vectorize(c).unroll(x)
+    return out, [at.list, *source.arguments, firsts, shares]
+
+
+def interleave(vector: int) -> Kernel:
+    """Each quarter of the channels fills one pixel of every 2 x 2, for a transposed convolution."""
+    at = Places()
+    source, quarter = Map(at), y % 2 * 2 + x % 2
+    col, row = (at.left + x) // 2, (at.top + y) // 2
+    out = blocks_of(source(c, col, row, quarter * (source.chunks // 4) + k))
+    return out.vectorize(c).unroll(x).unroll(y), [at.list, *source.arguments]
+
+
+KERNELS: dict[str, Callable[[int], Kernel]] = {
+    **{each.__name__: each for each in (winograd_weights, stem, pool, double, interleave)},
+    "winograd_1": winograd,
+    "winograd_2": lambda vector: winograd(vector, inputs=2),
+    "direct_1": direct,
+    "direct_2": lambda vector: direct(vector, inputs=2),
+}
+
+
+def compile_all(folder: Path) -> None:
+    """One object for each instruction set, Halide's runtime, and the list that blocks.cpp reads."""
+    platform = "x86-64-linux"
+    for level, (features, vector) in enumerate(INSTRUCTION_SETS):
+        target = hl.Target(f"{platform}-{features}-no_runtime-no_bounds_query")
+        for name, define in KERNELS.items():
+            out, arguments = define(vector)
+            symbol = f"{name}_{level}"
+            out.compile_to_object(str(folder / f"{symbol}.o"), arguments, symbol, target)
+    hl.compile_standalone_runtime(str(folder / "runtime.o"), hl.Target(platform))
+    (folder / "kernels.inc").write_text("".join(f"KERNEL({name})\n" for name in KERNELS))
+
+
+if __name__ == "__main__":
+    compile_all(Path(sys.argv[1]))
