@@ -54,7 +54,7 @@ class Extras:
 class Detector:
     """Loads an engine once, for any number of scenes. With no engine it uses the bundled model.
 
-    `fast` is the bundled model with its screen and INT8, and `dense` leaves any screen unused.
+    `fast` is the fastest form that passed the gate, and `dense` computes every pixel.
     `threads` caps every pool of threads, in the whole process.
     """
 
@@ -70,7 +70,9 @@ class Detector:
         threads: int | None = None,
     ) -> None:
         limit_threads(threads)
-        self._loaded = LoadedEngine(open_engine(engine, fast), backend, precision, batch, dense)
+        self._loaded = LoadedEngine(
+            open_engine(engine, fast), backend, precision, batch, dense, fast
+        )
 
     def detect(
         self, scene: Any, *, mask: bool = False, logits: bool = False, **settings: Any
@@ -82,7 +84,7 @@ class Detector:
 def load_engine(
     engine: str | Path | None = None, fast: bool = False, **options: Any
 ) -> LoadedEngine:
-    return LoadedEngine(open_engine(engine, fast), **options)
+    return LoadedEngine(open_engine(engine, fast), fast=fast, **options)
 
 
 def find_ships(

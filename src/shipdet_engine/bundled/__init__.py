@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shipdet_engine.errors import EngineError, SettingsError
+from shipdet_engine.errors import EngineError
 from shipdet_engine.format.folder import MANIFEST as INDEX
 from shipdet_engine.format.folder import Engine
 from shipdet_engine.format.known_answer import packed, unpacked
@@ -30,13 +30,7 @@ RANGES, ANSWER, SCREEN = HERE / "ranges.json", HERE / "answer.npz", HERE / "scre
 
 
 def open_engine(folder: str | Path | None, fast: bool = False) -> Engine:
-    if folder is None:
-        return bundled_engine(fast)
-    if fast:
-        raise SettingsError(
-            f"{folder}: fast is for the bundled model; build this one with --screen"
-        )
-    return Engine(Path(folder))
+    return bundled_engine(fast) if folder is None else Engine(Path(folder))
 
 
 def bundled_draft() -> "EngineDraft":

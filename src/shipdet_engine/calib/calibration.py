@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from shipdet_engine.calib.collage import collages
 from shipdet_engine.calib.int8 import Int8Search
@@ -17,8 +18,9 @@ from shipdet_engine.calib.screen import ScreenSearch, choose_cutoff
 from shipdet_engine.calib.selection import select, survey
 from shipdet_engine.calib.tiles import grey_tiles, tiles_for
 from shipdet_engine.data.generate import generate_scene
-from shipdet_engine.engine.backends import open_backend
+from shipdet_engine.engine.backends import has_block_kernels, open_backend
 from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.engine.loaded_graph import with_batch
 from shipdet_engine.engine.source import ArraySource
 from shipdet_engine.errors import BackendError
 from shipdet_engine.export.draft import VARIANTS, EngineDraft, dense_entry
@@ -38,7 +40,7 @@ from shipdet_engine.format.manifest import (
     StoredFile,
     windows_file,
 )
-from shipdet_engine.format.screen import ScreenTuning
+from shipdet_engine.format.screen import BlockTuning, ScreenTuning
 from shipdet_engine.metrics.agreement import Agreement
 from shipdet_engine.metrics.masks import logit_of
 from shipdet_engine.scene.scene import open_scene
@@ -77,7 +79,7 @@ class Calibration:
                     yield self._norm.apply(grey), owned
 
         exact = exporter.dense(None)
-        self._reference = runner(self._backend_for("fp32"), exact)
+        self._reference = runner(self._reference_backend(exact), exact)
         seen = survey(map(tiles_of, every), self._reference, self._threshold)
         self.tiles = select(seen, range(len(scenes), len(every)))
         self._answer = KnownAnswer.from_bytes(draft.answer)
@@ -146,7 +148,8 @@ class Calibration:
         for dense in draft.manifest.dense_graphs:
             rules[dense.file], windows = self._screen_for(dense, scout_entry, cutoff)
             graphs += [dense, windows] if rules[dense.file].window else [dense]
-        screen = Screen(StoredFile(SCREEN_ANSWERS, ""), rules)
+        blocks = self._halos_for(scout_entry, cutoff) if self._has_blocks else {}
+        screen = Screen(StoredFile(SCREEN_ANSWERS, ""), rules, blocks)
         self.draft = draft.changed(graphs=[*graphs, scout_entry], screen=screen)
 
     def _lessons(self, steps: int) -> list[Sample]:
@@ -182,6 +185,32 @@ class Calibration:
         gate = self._gate(agreement, backend, share_computed=round(share, 3))
         tolerance = max(dense.tolerance, round(ANSWER_MARGIN * error, 4))
         return replace(rules, gate=gate), replace(entry, gate=gate, tolerance=tolerance)
+
+    def _halos_for(self, scout: Graph, cutoff: float) -> dict[str, BlockTuning]:
+        from shipdet_engine.calib.halos import FAST_IOU, USUAL_IOU, fit_halos
+        from shipdet_engine.engine.blocks.network import layer_means, runner_of
+
+        self._say("screening in blocks")
+        draft, backend = self.draft, open_backend("halide")
+        graphs = [load_graph(backend, draft.export(each)) for each in (scout, draft.dense("fp32"))]
+        runner_of(graphs[1]).fills = layer_means(runner_of(graphs[1]), self._probe)
+
+        def gate_of(agreement: Agreement, share: float) -> dict[str, Any]:
+            return self._gate(agreement, backend, share_computed=round(share, 3))
+
+        judging = graphs[0], graphs[1], self.tiles.judged, self._threshold, cutoff
+        forms = {"usual": USUAL_IOU, "fast": FAST_IOU}
+        return {form: fit_halos(*judging, iou, gate_of) for form, iou in forms.items()}
+
+    def _reference_backend(self, exact: onnx.ModelProto) -> Backend | None:
+        """Also notes whether the network will run on the block kernels."""
+        backend, self._has_blocks = self._backend_for("fp32"), False
+        if has_block_kernels():
+            from shipdet_engine.engine.blocks.loading import gains
+
+            self._has_blocks = gains(with_batch(exact.SerializeToString(), 1), screened=True)
+        on_gpu = backend is not None and backend.device.is_gpu
+        return open_backend("halide") if self._has_blocks and not on_gpu else backend
 
     def _backend_for(self, variant: str) -> Backend | None:
         """None is the emulation, which is the torch backend's arithmetic on the CPU."""

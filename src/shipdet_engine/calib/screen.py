@@ -73,7 +73,7 @@ class ScreenSearch:
             if self.windows and rules.window:
                 windows = load_graph(self.backend, self.windows, rules.window)
                 network = Windows(dense, windows, rules.halo)
-            agreement, share = self._judge(Screener(scout, network, rules), held_out)
+            agreement, share = judge(Screener(scout, network, rules), held_out, self.threshold)
             roomy = agreement.iou >= min(ROOMY_IOU, dense_iou - IOU_GIVEN_UP) or not rules.window
             if agreement.verdict == "passed" and roomy:
                 return rules, agreement, share
@@ -86,22 +86,23 @@ class ScreenSearch:
                 yield replace(whole, halo=halo, window=window, doubt=doubt)
         yield whole
 
-    def _judge(self, screener: Screener, held_out: Sequence[Sample]) -> tuple[Agreement, float]:
-        """With no audit, which would hide the scout's misses."""
-        device, side, total = screener.network.device, screener.network.tile, Agreement()
-        pool = Pool.empty(device, 1, side)
-        cell = np.minimum(np.arange(side) // CELL, pool.counted.shape[-1] - 1)
-        starts = np.unique(cell) * CELL
-        for sample in held_out:
-            counted = np.logical_or.reduceat(
-                np.logical_or.reduceat(sample.counted, starts), starts, 1
-            )
-            with device.finishing(pool.stream):
-                pool.tiles[...] = device.upload(sample.tile)
-                pool.counted[...] = device.upload(counted)
-            screener.run(pool, self.threshold, Stopwatch(), first=None)
-            with device.finishing(pool.stream):
-                computed = device.download(pool.computed)[0][np.ix_(cell, cell)]
-                found = np.where(computed, device.download(pool.logits)[0, 0], -np.inf)
-            total += sample.agreement(found, self.threshold)
-        return total, pool.work.tiles / len(held_out)
+
+def judge(
+    screener: Screener, held_out: Sequence[Sample], threshold: float
+) -> tuple[Agreement, float]:
+    """With no audit, which would hide the scout's misses."""
+    device, side, total = screener.network.device, screener.network.tile, Agreement()
+    pool = Pool.empty(device, 1, side)
+    cell = np.minimum(np.arange(side) // CELL, pool.counted.shape[-1] - 1)
+    starts = np.unique(cell) * CELL
+    for sample in held_out:
+        counted = np.logical_or.reduceat(np.logical_or.reduceat(sample.counted, starts), starts, 1)
+        with device.finishing(pool.stream):
+            pool.tiles[...] = device.upload(sample.tile)
+            pool.counted[...] = device.upload(counted)
+        screener.run(pool, threshold, Stopwatch(), first=None)
+        with device.finishing(pool.stream):
+            computed = device.download(pool.computed)[0][np.ix_(cell, cell)]
+            found = np.where(computed, device.download(pool.logits)[0, 0], -np.inf)
+        total += sample.agreement(found, threshold)
+    return total, pool.work.tiles / len(held_out)

@@ -11,10 +11,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from shipdet_engine.bundled import bundled_engine
-from shipdet_engine.engine.backends import NAMES, open_backend
+from shipdet_engine.engine.backends import NAMES, has_block_kernels, open_backend
 from shipdet_engine.engine.backends.interface import Backend
+from shipdet_engine.engine.choice import choose_runtime, load_network
 from shipdet_engine.engine.loader import GraphLoader, lanes_for, precisions_for
-from shipdet_engine.engine.screen.loading import load_screener
 from shipdet_engine.errors import BackendError
 from shipdet_engine.format.folder import Engine
 from shipdet_engine.kernels.cuda import Gpu, why_no_gpu
@@ -55,11 +55,13 @@ def diagnose(engine_folder: Path | None = None) -> Iterator[Finding]:
         try:
             backend = open_backend(name)
         except BackendError as error:
-            installed = find_spec(name) and (name != "tensorrt" or not cause)
+            installed = has_block_kernels() if name == "halide" else find_spec(name)
+            installed = installed and (name != "tensorrt" or not cause)
             yield Finding(f"{name} backend", "FAILED" if installed else "absent", str(error))
         else:
-            yield from _networks(engine, backend)
-    yield _tried("default backend", lambda: open_backend().identity)
+            if name != "halide" or choose_runtime(engine, exact=True)[0].name != "openvino":
+                yield from _networks(engine, backend)
+    yield _tried("default backend", lambda: choose_runtime(engine)[0].identity)
 
 
 def _networks(engine: Engine, backend: Backend) -> Iterator[Finding]:
@@ -67,7 +69,7 @@ def _networks(engine: Engine, backend: Backend) -> Iterator[Finding]:
         loader = GraphLoader(engine, backend, engine.dense_graph(backend.name, precision))
         error = loader.check(loader.load(lanes_for(backend.device, 1), batch=1))
         if engine.manifest.screen:
-            load_screener(engine, backend, loader.graph, lanes_for(backend.device, 1))
+            load_network(engine, backend, loader.graph, lanes_for(backend.device, 1), screened=True)
         return f"{backend.identity} gives the recorded answer, to {error:.1g}"
 
     for precision in precisions_for(engine, backend):

@@ -26,14 +26,13 @@ def printable(text: str) -> str:
 
 def add_engine_options(parser: argparse.ArgumentParser, many_backends: bool = False) -> None:
     group = parser.add_argument_group("engine")
-    which = group.add_mutually_exclusive_group()
-    which.add_argument(
+    group.add_argument(
         "--engine", type=Path, help="a folder from build (default: the bundled model)"
     )
-    which.add_argument(
-        "--fast", action="store_true", help="the bundled model, screened, in its fastest precision"
+    group.add_argument(
+        "--fast", action="store_true", help="the fastest form that passed the agreement gate"
     )
-    group.add_argument("--dense", action="store_true", help="leave the engine's screen unused")
+    group.add_argument("--dense", action="store_true", help="compute every pixel, with no screen")
     backend: dict[str, Any] = {"action": "append"} if many_backends else {}
     group.add_argument("--backend", choices=NAMES, help="default: the fastest present", **backend)
     group.add_argument(

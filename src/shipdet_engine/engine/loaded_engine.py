@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
 
-from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.loader import GraphLoader, choose_graph, lanes_for
-from shipdet_engine.engine.network import Dense, Network
+from shipdet_engine.engine.choice import choose_runtime, load_network
+from shipdet_engine.engine.loader import lanes_for
+from shipdet_engine.engine.network import Network
 from shipdet_engine.engine.pipeline import Pipeline
-from shipdet_engine.engine.screen.loading import load_screener
 from shipdet_engine.engine.screen.record import ScreenRecord, dense_record, screened_record
 from shipdet_engine.engine.screen.screener import Screener
 from shipdet_engine.engine.stopwatch import Stopwatch
@@ -27,14 +26,14 @@ class LoadedEngine:
         precision: str | None = None,
         batch: int | None = None,
         dense: bool = False,
+        fast: bool = False,
     ) -> None:
         if batch is not None and not 1 <= batch <= LARGEST_BATCH:
             raise SettingsError(f"batch {batch}: must be 1 to {LARGEST_BATCH}")
         self.engine, self.manifest = engine, engine.manifest
-        self.backend = open_backend(backend, engine.backends)
-        self.graph = choose_graph(engine, self.backend, precision)
+        self.backend, self.graph = choose_runtime(engine, backend, precision, dense and not fast)
         self.device, self.read_stream = self.backend.device, self.backend.device.new_stream()
-        self._batch, self._dense, self._turn = batch, dense, Lock()
+        self._batch, self._dense, self._fast, self._turn = batch, dense, fast, Lock()
         self._loaded: dict[tuple[int, bool], tuple[Network, Screener | None]] = {}
 
     def threshold(self, asked: float | None) -> float:
@@ -45,6 +44,7 @@ class LoadedEngine:
         causes = {
             "the engine has no screen": not self.manifest.screen,
             "as asked": self._dense,
+            "a GPU screens only with --fast": self.device.is_gpu and not self._fast,
             "every logit is wanted": every_logit,
             f"the screen holds only from threshold {fitted_at:g} up": self.threshold(threshold)
             < fitted_at,
@@ -66,18 +66,15 @@ class LoadedEngine:
             yield pipeline
 
     def screen_record(self, pipeline: Pipeline) -> ScreenRecord | None:
-        if not (screen := self.manifest.screen):
+        if not self.manifest.screen:
             return None
-        gate = (screen.rules[self.graph.file].gate or {}).get("summary")
         if not pipeline.screener:
-            return dense_record(pipeline.why_dense, gate)
+            return dense_record(pipeline.why_dense, None)
+        gate = (pipeline.screener.rules.gate or {}).get("summary")
         return screened_record(pipeline.tiles_computed, pipeline.work, pipeline.findings, gate)
 
     def _load(self, lanes: int, screened: bool) -> tuple[Network, Screener | None]:
-        key, parts = (lanes, screened), (self.engine, self.backend, self.graph)
-        if key not in self._loaded and screened:
-            screener = load_screener(*parts, lanes)
-            self._loaded[key] = screener.network, screener
-        elif key not in self._loaded:
-            self._loaded[key] = Dense(GraphLoader(*parts).load(lanes, self._batch)), None
+        if (key := (lanes, screened)) not in self._loaded:
+            parts = self.engine, self.backend, self.graph, lanes
+            self._loaded[key] = load_network(*parts, self._batch, screened, self._fast)
         return self._loaded[key]

@@ -63,8 +63,11 @@ class EngineDraft:
         return next(graph for graph in self.manifest.dense_graphs if graph.variant == variant)
 
     def only(self, *variants: str) -> "EngineDraft":
-        """With no screen."""
-        return self.changed(graphs=list(map(self.dense, variants)), screen=None)
+        graphs = [g for g in self.manifest.graphs if g.variant in variants or g.role == "scout"]
+        if screen := self.manifest.screen:
+            files = [self.dense(variant).file for variant in variants]
+            screen = replace(screen, rules={file: screen.rules[file] for file in files})
+        return self.changed(graphs=graphs, screen=screen)
 
     def named(self, prefix: str) -> dict[str, np.ndarray]:
         return {k.partition("/")[2]: a for k, a in self.arrays.items() if part_of(k) == prefix}

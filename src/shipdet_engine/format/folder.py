@@ -40,7 +40,7 @@ class Engine:
         return data
 
     def graphs_for(self, backend: str) -> dict[str, Graph]:
-        return {g.precision: g for g in self.manifest.dense_graphs if backend in g.backends}
+        return {g.precision: g for g in self.manifest.dense_graphs if g.runs_on(backend)}
 
     def dense_graph(self, backend: str, precision: str) -> Graph:
         if precision not in (usable := self.graphs_for(backend)):

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shipdet_engine.format.screen import ScreenTuning
+from shipdet_engine.format.screen import BlockTuning, ScreenTuning
 from shipdet_engine.kernels.tiles import Normalisation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 only lacks some entries
 ANSWER, SCOUT, SCREEN_ANSWERS = "answer.npz", "scout.onnx", "screen.npz"
 FASTEST_FIRST = ("int8", "fp16", "fp32")
 
@@ -31,6 +31,12 @@ class Graph(StoredFile):
     largest_batch: int | None = None
     offset: float = 0.0  # that the graph adds to its logits, against the drift of INT8
 
+    def runs_on(self, backend: str) -> bool:
+        """The block kernels are in FP32, and leave to OpenVINO what they lack."""
+        if backend == "halide":
+            return self.precision == "fp32" and "openvino" in self.backends
+        return backend in self.backends
+
     @property
     def variant(self) -> str:
         """Files are named ROLE.VARIANT.onnx."""
@@ -41,6 +47,7 @@ class Graph(StoredFile):
 class Screen:
     answers: StoredFile
     rules: dict[str, ScreenTuning]  # by the dense graph's file
+    blocks: dict[str, BlockTuning] = field(default_factory=dict)  # `usual` and `fast`
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ class Manifest:
     @classmethod
     def from_json(cls, text: bytes) -> "Manifest":
         entries = json.loads(text)
-        if (version := entries["format_version"]) != FORMAT_VERSION:
+        if (version := entries["format_version"]) not in (1, FORMAT_VERSION):
             raise ValueError(f"format {version} needs a newer shipdet-engine than this one")
         pixel_size, grey = entries["pixel_size_m"], entries["input"]
         manifest = cls(
@@ -121,4 +128,5 @@ def _range_of(sizes: list[float] | None) -> tuple[float, float] | None:
 
 def _screen_of(entries: dict[str, Any]) -> Screen:
     rules = {file: ScreenTuning.from_json(each) for file, each in dict(entries["rules"]).items()}
-    return Screen(StoredFile(**entries["answers"]), rules)
+    blocks = {form: BlockTuning(**each) for form, each in dict(entries.get("blocks", {})).items()}
+    return Screen(StoredFile(**entries["answers"]), rules, blocks)

@@ -1,6 +1,6 @@
 """How an engine's screen works with each of its graphs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shipdet_engine.kernels.cells import CELL
@@ -31,3 +31,27 @@ class ScreenTuning:
         in_cells = not any(each % CELL for each in (self.window, self.halo, tile))
         if self.window and not (in_cells and 0 < 2 * self.halo < self.window <= tile):
             raise ValueError(f"its windows of {self.window} pixels do not fit its tile and halo")
+
+
+@dataclass(frozen=True)
+class BlockTuning:
+    """How a screen works on the block kernels. With no halos, marked cells are computed exactly."""
+
+    cutoff: float
+    # By level: how many of the tile's pixels round a marked cell are computed.
+    encoder: list[int] = field(default_factory=list)
+    decoder: list[int] = field(default_factory=list)
+    true_context: bool = True  # else the ViTs' outputs are at their means
+    gate: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(halo, int) and halo >= 0 for halo in self.encoder + self.decoder):
+            raise ValueError("its halos must be whole numbers of pixels")
+
+    @classmethod
+    def like(cls, windows: ScreenTuning) -> "BlockTuning":
+        """For an engine that was built without the block kernels: no less than a window sees."""
+        if not windows.window:
+            return cls(windows.cutoff)
+        decoder = [windows.halo >> (3 - level) for level in range(4)]
+        return cls(windows.cutoff, [windows.halo] * 5, decoder, bool(windows.doubt))

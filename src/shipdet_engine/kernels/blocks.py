@@ -55,7 +55,7 @@ class BlockList:
 
 
 class BlockMap:
-    """A feature map in `memory`. Each block that is not in the list reads as the channels' `fill`."""
+    """A feature map in `memory`. A block outside the list reads as the channels' `fill`."""
 
     def __init__(
         self, at: BlockList, channels: int, memory: np.ndarray, fill: np.ndarray | None = None
@@ -86,6 +86,9 @@ class BlockMap:
         array = np.empty((tiles, self.channels, BLOCK * (rows - 2), BLOCK * (cols - 2)), np.float32)
         self.put(array)
         return array
+
+    def channel_means(self) -> np.ndarray:
+        return self.computed.mean(axis=(0, 2, 3), dtype=float).astype(np.float32).ravel()
 
     def run(self, kernel: str, *arguments: "BlockMap | np.ndarray | float") -> None:
         flat = [

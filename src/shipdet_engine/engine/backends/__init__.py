@@ -1,14 +1,19 @@
 """Picks a backend. Nothing outside this package knows which one runs."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from importlib.util import find_spec
 
 from shipdet_engine.engine.backends.interface import Backend
 from shipdet_engine.errors import BackendError
 
-NAMES = ("tensorrt", "openvino", "torch")
+NAMES = ("tensorrt", "halide", "openvino", "torch")
 
 
-def open_backend(name: str | None = None, among: Collection[str] = NAMES) -> Backend:
+def open_backend(
+    name: str | None = None,
+    among: Collection[str] = NAMES,
+    blocks_gain: Callable[[], bool] = lambda: False,
+) -> Backend:
     """The named backend, or else the fastest one present. A named one is never replaced."""
     if name is not None:
         if name not in NAMES:
@@ -18,15 +23,23 @@ def open_backend(name: str | None = None, among: Collection[str] = NAMES) -> Bac
     for candidate, needs_gpu in (
         ("tensorrt", True),
         ("torch", True),
+        ("halide", False),
         ("openvino", False),
         ("torch", False),
     ):
         try:
-            if candidate in among or not set(among) & set(NAMES):
+            if candidate == "halide":
+                if has_block_kernels() and blocks_gain():
+                    return _open(candidate)
+            elif candidate in among or not set(among) & set(NAMES):
                 return _open(candidate, needs_gpu)
         except BackendError as error:
             causes.append(str(error))
     raise BackendError("; ".join(dict.fromkeys(causes)))
+
+
+def has_block_kernels() -> bool:
+    return find_spec("shipdet_engine.kernels._blocks") is not None
 
 
 def _open(name: str, needs_gpu: bool = False) -> Backend:
@@ -52,6 +65,10 @@ def _start(name: str) -> Backend:
         from shipdet_engine.engine.backends.tensorrt import TensorRT
 
         return TensorRT()
+    if name == "halide":
+        from shipdet_engine.engine.backends.halide import Halide
+
+        return Halide()
     if name == "openvino":
         from shipdet_engine.engine.backends.openvino import OpenVINO
 

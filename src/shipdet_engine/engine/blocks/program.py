@@ -7,7 +7,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.kernels.blocks import Convolution
+from shipdet_engine.kernels.cells import CELL
 
 PROGRAM_VERSION = 1  # cached plans are tied to it, so it must rise when lowering changes
 TILES = "tiles"  # the program's input
@@ -63,6 +64,10 @@ class Program:
             for (name, (kind, shape)), start in zip(listed.items(), starts, strict=False)
         }
         return cls(tile, [Step(**each) for each in steps], arrays)
+
+    def convolution(self, step: Step) -> Convolution:
+        taps, bias = (self.arrays[f"{step.output}/{key}"] for key in ("taps", "bias"))
+        return Convolution(taps, bias, step.slope, step.stride, step.dilation, step.pad)
 
     def reaches(
         self, encoder: list[int], decoder: list[int], true_context: bool = True

@@ -12,13 +12,12 @@ from shipdet_engine.kernels.blocks import (
     BLOCK,
     BlockList,
     BlockMap,
-    Convolution,
     aligned,
     doubling,
     use_threads,
 )
+from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.kernels.device import core_count
-from shipdet_engine.kernels.windows import CELL
 
 Reaches = Mapping[str, float]
 Observer = Callable[[str, BlockMap], None]
@@ -31,11 +30,8 @@ class Runner:
         self.program, arrays = program, program.arrays
         self.everywhere: Reaches = {step.output: math.inf for step in program.steps}
         self.fills: dict[str, np.ndarray] = {}  # what each map holds where it is not computed
-        self.convolutions = {
-            step.output: Convolution(
-                *(arrays[f"{step.output}/{key}"] for key in ("taps", "bias")),
-                *(step.slope, step.stride, step.dilation, step.pad),
-            )
+        self._convolutions = {
+            step.output: program.convolution(step)
             for step in program.steps
             if step.op == "convolve"
         }
@@ -59,12 +55,12 @@ class Runner:
         reaches: Reaches | None = None,
         observe: Observer | None = None,
     ) -> int:
-        """Writes the logits of those `cells`, or of all. Returns the multiplications that it took."""
-        use_threads(max(1, core_count() - self._lanes + 1))  # each lane's own thread works too
+        """Writes the logits of those `cells`, or of all, and returns its multiplications."""
+        use_threads(max(1, core_count() - self._lanes + 1))  # the lanes' threads work too
         lists = self._lists(len(tiles), cells, reaches or self.everywhere)
         steps = [step for step in self.program.steps if step.output in lists]
         offsets, size = _lay_out(steps, lists)
-        memory, maps, work = self._memories.pop(), dict[str, BlockMap](), 0
+        memory, maps = self._memories.pop(), dict[str, BlockMap]()
         try:
             # Fresh pages cost as much as a layer, so the memory is kept, and has room to spare.
             memory = memory if len(memory) >= size else aligned(2 * size)
@@ -75,20 +71,26 @@ class Runner:
                 )
                 if at.count:
                     self._run_step(step, maps, tiles)
-                if name in self.convolutions:
-                    work += at.count * self.convolutions[name].multiplications
                 if observe:
                     observe(name, maps[name])
             maps[name].put(logits)
         finally:
             self._memories.append(memory)
-        return work
+        return self._work(lists)
+
+    def multiplications(self, cells: np.ndarray | None, reaches: Reaches) -> int:
+        """That `run` would take for one tile."""
+        return self._work(self._lists(1, cells, reaches))
+
+    def _work(self, lists: dict[str, BlockList]) -> int:
+        counts = ((at.count, self._convolutions.get(name)) for name, at in lists.items())
+        return sum(count * each.multiplications for count, each in counts if each)
 
     def _run_step(self, step: Step, maps: dict[str, BlockMap], tiles: np.ndarray) -> None:
         out = maps[step.output]
         if step.op == "convolve":
             sources = tiles[:, 0] if step.inputs == [TILES] else [maps[n] for n in step.inputs]
-            self.convolutions[step.output](out, sources, maps.get(step.skip or ""))
+            self._convolutions[step.output](out, sources, maps.get(step.skip or ""))
         elif step.op == "double":
             out.run(step.op, maps[step.inputs[0]], *doubling(step.side, step.mode))
         elif step.op in ("pool", "interleave"):

@@ -225,7 +225,7 @@ def double(vector: int) -> Kernel:
 
 
 def interleave(vector: int) -> Kernel:
-    """Each quarter of the channels fills one pixel of every 2 x 2, for a transposed convolution."""
+    """Ends a transposed convolution: each quarter of the channels fills one pixel of a 2 x 2."""
     at = Places()
     source, quarter = Map(at), y % 2 * 2 + x % 2
     col, row = (at.left + x) // 2, (at.top + y) // 2
