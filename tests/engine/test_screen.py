@@ -65,7 +65,7 @@ def test_on_the_other_backends(request, tmp_path, backend, batch, window):
     pixels = toy.scene(300, 400, 7)
     pixels[:100:9, :100:9] = 255  # so that one tile runs whole
     detector = Detector(
-        toy.write_screened(tmp_path / "engine", window=window), backend, batch=batch
+        toy.write_screened(tmp_path / "engine", window=window), backend, batch=batch, fast=True
     )
     screen = assert_finds_all(detector, pixels)
     assert (
@@ -183,6 +183,5 @@ def test_a_scout_that_answers_wrongly_is_not_used(tmp_path, empty_cache, monkeyp
         Detector(toy.write_screened(tmp_path / "engine"), "openvino").detect(sea())
 
 
-def test_fast_is_only_for_the_bundled_model(engine):
-    with pytest.raises(ShipdetError, match="build this one with --screen"):
-        Detector(engine, fast=True)
+def test_a_gpu_screens_only_when_asked(engine, fake_gpu):
+    assert "only with --fast" in Detector(engine).detect(sea()).record["screen"]["dense_because"]

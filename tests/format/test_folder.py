@@ -33,7 +33,7 @@ def test_a_copied_folder_runs_and_is_never_written_to(folder):
         (lambda f: (f / "manifest.json").write_text("{"), "not a valid manifest"),
         (lambda f: (f / "manifest.json").write_text("[]"), "not a valid manifest"),
         (lambda f: edit(f, lambda m: m.pop("tile")), "the entry 'tile' is missing"),
-        (lambda f: edit(f, lambda m: m.update(format_version=2)), "format 2 needs a newer"),
+        (lambda f: edit(f, lambda m: m.update(format_version=9)), "format 9 needs a newer"),
         (lambda f: edit(f, lambda m: m.update(threshold=5)), "out of range"),
         (lambda f: edit(f, lambda m: m["graphs"][0].update(file="../x")), "outside the folder"),
         (lambda f: edit(f, lambda m: m["graphs"].clear()), "no .*fp32 graph"),
@@ -54,7 +54,7 @@ def test_damage_is_named(folder, damage, message):
 
 def test_a_damaged_plan_is_rebuilt(folder, empty_cache):
     Detector(folder).detect(toy.scene())
-    [plan] = empty_cache.glob("plans/*.plan")
+    plan = max(empty_cache.glob("plans/*.plan"), key=lambda path: path.stat().st_size)
     damaged = plan.read_bytes()[:-40] + bytes(range(40))
     plan.write_bytes(damaged)
     toy.assert_ships_are(Detector(folder).detect(toy.scene()).ships, toy.scene() > 128)

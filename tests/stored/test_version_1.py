@@ -28,7 +28,7 @@ def test_each_graph_of_the_engine_finds_its_ships(request, stored, backend, prec
         pytest.importorskip("torch")
         request.getfixturevalue("fake_gpu")
     pixels = toy.scene(500, 700, 9)
-    found = Detector("engine", backend, precision, dense=dense).detect(pixels)
+    found = Detector("engine", backend, precision, dense=dense, fast=not dense).detect(pixels)
     toy.assert_ships_are(found.ships, pixels > 128)
     assert (found.record["screen"]["share_computed"] < 1) != dense
 
