@@ -7,6 +7,10 @@ import pytest
 import toy
 from rasters import infer, table, write
 
+from shipdet_engine.archive import naming
+from shipdet_engine.scene.origin import Origin
+from shipdet_engine.storage import sha256
+
 SCENES = ["B08.tif", "a/B08.tif", "x/a/B08.tif", "c.tif"]  # so every kind of name is used
 
 
@@ -34,6 +38,12 @@ def test_an_archive_keeps_its_results_wherever_it_goes(toy_engine, tmp_path, cap
     assert ending in capfd.readouterr().out.splitlines()[-1] and names(new / "out") == before
     paths = {json.loads(each.read_text())["scene"]["path"] for each in new.glob("out/*.run.json")}
     assert paths == {str(new / name) for name in SCENES}
+
+
+def test_scenes_whose_short_hashes_collide_get_names_of_their_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(naming, "sha256", lambda data: "0" * 8 + sha256(data))
+    named = naming.name_scenes([Origin(f"{n}/R10m/B08.tif") for n in range(4)], tmp_path)
+    assert len({scene.new_stems[0] for scene in named}) == 4
 
 
 def test_the_results_of_a_deleted_scene_are_not_another_scenes(toy_engine, tmp_path):

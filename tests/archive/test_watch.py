@@ -32,6 +32,14 @@ def test_a_scene_is_offered_once_it_rests_and_again_when_it_changes(tmp_path):
     assert [ready(watcher), ready(watcher)] == [[], ["a.tif"]]
 
 
+def test_the_bands_of_a_landsat_product_rest_together(tmp_path):
+    watcher, product = Watcher([str(tmp_path)]), "LC08_L1TP_194029_20230601_20230607_02_T1"
+    for part in ("B4.TIF", "B5.TIF", "B6.TIF"):
+        (tmp_path / f"{product}_{part}").write_text("pixels")
+        assert ready(watcher) == []
+    assert len(ready(watcher)) == 3
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
 def test_a_writer_that_stalls_is_waited_for(tmp_path):
     watcher = Watcher([str(tmp_path)])

@@ -60,8 +60,10 @@ def claim(
 
 
 def _stems(origin: Origin) -> list[str]:
-    stem, tag = origin.stem, sha256(origin.identity.encode(errors="replace"))[:8]
-    stems = stem, f"{origin.folder_name}_{stem}", f"{stem[:BEFORE_HASH]}-{tag}"
+    stem, tag = origin.stem, sha256(origin.identity.encode(errors="replace"))
+    # Among some ten thousand scenes of one stem, two can share the short hash.
+    hashed = [f"{stem[:BEFORE_HASH]}-{tag[:digits]}" for digits in (8, 24)]
+    stems = stem, f"{origin.folder_name}_{stem}", *hashed
     return [each for each in stems if len(each.encode(errors="replace")) <= LONGEST_STEM]
 
 

@@ -1,6 +1,7 @@
 """Follows folders, and offers each scene once it is complete, and again whenever it changes."""
 
 import fcntl
+import re
 import signal
 import time
 from collections import defaultdict
@@ -17,6 +18,7 @@ from shipdet_engine.scene.origin import Origin
 
 QUIET_SECONDS = 1.0
 RESTS_PER_LOOK = 4  # so that looking through a large archive takes a fifth of a core at most
+LANDSAT_ID = re.compile(r"L[A-Z]\d\d_\w{4}_\d{6}_\d{8}_\d{8}_\d\d_\w\w")
 Stamp = frozenset[tuple[Path, int, int]]  # each file, with its size and time
 
 
@@ -78,7 +80,11 @@ def _stamp(path: Path, neighbours: Callable[[Path], dict[str, list[Path]]]) -> S
     """Of a product's whole folder, or of a file and its sidecars."""
     files = set()
     with suppress(OSError):  # it has just gone
-        parts = path.rglob("*") if path.is_dir() else [path, *neighbours(path.parent)[path.stem]]
+        parts = (
+            path.rglob("*")
+            if path.is_dir()
+            else [path, *neighbours(path.parent)[_landsat_id(path) or path.stem]]
+        )
         for file in parts:
             with suppress(OSError):
                 if file.is_file():
@@ -91,9 +97,15 @@ def _by_stem(folder: Path) -> dict[str, list[Path]]:
     files, ours = defaultdict(list), tuple(f".{kind}" for kind in (*KINDS, RECORD))
     for file in folder.iterdir():
         if not file.name.endswith(ours):
-            for stem in {file.name.rsplit(".", suffixes)[0] for suffixes in (1, 2, 3)}:
+            stems = {file.name.rsplit(".", suffixes)[0] for suffixes in (1, 2, 3)}
+            for stem in {_landsat_id(file)} - {""} or stems:
                 files[stem].append(file)
     return files
+
+
+def _landsat_id(path: Path) -> str:
+    """Its bands may lie loose and arrive before its metadata, and must rest together."""
+    return found[0] if (found := LANDSAT_ID.match(path.name)) else ""
 
 
 def _is_open_for_writing(path: Path) -> bool:

@@ -11,7 +11,7 @@ from PIL import Image
 from shipdet_engine.engine.source import Source
 from shipdet_engine.kernels.tiles import Strip
 from shipdet_engine.results.pictures import chips
-from shipdet_engine.results.tables import csv_text
+from shipdet_engine.results.tables import csv_lines
 
 SUMMARY = "{listed} of {ships} ships, best first; {close_ups} close-ups"
 ENTRY_BYTES = 76  # a ZIP file's two headers for each entry, each of which also holds the name
@@ -27,10 +27,11 @@ def write_downlink(
     best = ships[np.argsort(-ships["score"], kind="stable")[: budget // SMALLEST_ROW]]
     longest_summary = SUMMARY.format(listed=len(ships), ships=len(ships), close_ups=len(ships))
     room, listed = budget - len(longest_summary), len(best)
+    lines = csv_lines(best, time, scene)
 
     def zipped(rows: int) -> bytes:
-        with ZipFile(buffer := io.BytesIO(), "w", ZIP_DEFLATED, compresslevel=9) as archive:
-            archive.writestr("ships.csv", csv_text(best[:rows], time, scene))
+        with ZipFile(buffer := io.BytesIO(), "w", ZIP_DEFLATED) as archive:
+            archive.writestr("ships.csv", b"".join(lines[: 1 + rows]))
         return buffer.getvalue()
 
     if len(table := zipped(listed)) > room:

@@ -25,7 +25,8 @@ def write_geopackage(path: Path, rows: Iterable[list[str]]) -> None:
         cells = np.array(block, object).reshape(-1, len(COLUMNS)).T
         ships = {name: _typed(name, column) for name, column in zip(COLUMNS, cells, strict=True)}
         located = np.isfinite(ships["lon"] + ships["lat"] + ships["length_m"] + ships["width_m"])
-        points = np.where(located, shapely.points(ships["lon"], ships["lat"]), None)  # type: ignore[call-overload]
+        points = shapely.points(ships["lon"], ships["lat"])
+        points[~located] = None
         _write_layer(path, "ships", points, ships, append)
         ships = {name: column[located] for name, column in ships.items()}
         _write_layer(path, "hulls", _hulls(ships), ships, append)

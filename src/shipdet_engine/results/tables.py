@@ -1,12 +1,12 @@
 """Ships as CSV and as GeoJSON, written a block at a time so that millions need little memory."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -44,12 +44,14 @@ def write_csv(path: Path, ships: np.ndarray, time: str | None, scene: str) -> No
         _write_rows(file, ships, time, scene)
 
 
-def csv_text(ships: np.ndarray, time: str | None, scene: str) -> bytes:
-    _write_rows(text := io.StringIO(), ships, time, scene)
-    return text.getvalue().encode(errors="replace")
+def csv_lines(ships: np.ndarray, time: str | None, scene: str) -> list[bytes]:
+    """The header, and then one for each ship."""
+    lines: list[str] = []
+    _write_rows(SimpleNamespace(write=lines.append), ships, time, scene)
+    return [line.encode(errors="replace") for line in lines]
 
 
-def _write_rows(file: TextIO, ships: np.ndarray, time: str | None, scene: str) -> None:
+def _write_rows(file: Any, ships: np.ndarray, time: str | None, scene: str) -> None:
     writer, scene = csv.writer(file), as_text(scene)
     writer.writerow(COLUMNS)
     writer.writerows((*row, time, scene) for row in rows_of(ships))
