@@ -75,7 +75,7 @@ def test_a_named_backend_is_never_replaced(monkeypatch, name):
         open_backend(name)
 
 
-def test_an_unusable_cache_says_what_to_set(folder, monkeypatch):
+def test_an_unusable_cache_says_what_to_set(folder, monkeypatch, caplog):
     monkeypatch.setenv("SHIPDET_CACHE", str(folder / "manifest.json"))
-    with pytest.raises(ShipdetError, match="set SHIPDET_CACHE"):
-        Detector(folder).detect(toy.scene())
+    assert len(Detector(folder, "openvino").detect(toy.scene(ships=3))) == 3
+    assert "set SHIPDET_CACHE" in caplog.text

@@ -1,7 +1,6 @@
 """Follows folders, and offers each scene once it is complete, and again whenever it changes."""
 
 import fcntl
-import re
 import signal
 import time
 from collections import defaultdict
@@ -15,10 +14,10 @@ from shipdet_engine.archive.outputs import KINDS, RECORD
 from shipdet_engine.errors import SceneError
 from shipdet_engine.scene.listing import find_scenes
 from shipdet_engine.scene.origin import Origin
+from shipdet_engine.scene.products import landsat
 
 QUIET_SECONDS = 1.0
 RESTS_PER_LOOK = 4  # so that looking through a large archive takes a fifth of a core at most
-LANDSAT_ID = re.compile(r"L[A-Z]\d\d_\w{4}_\d{6}_\d{8}_\d{8}_\d\d_\w\w")
 Stamp = frozenset[tuple[Path, int, int]]  # each file, with its size and time
 
 
@@ -105,7 +104,7 @@ def _by_stem(folder: Path) -> dict[str, list[Path]]:
 
 def _landsat_id(path: Path) -> str:
     """Its bands may lie loose and arrive before its metadata, and must rest together."""
-    return found[0] if (found := LANDSAT_ID.match(path.name)) else ""
+    return found[0] if (found := landsat.NAME.match(path.name)) else ""
 
 
 def _is_open_for_writing(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import io
 from bisect import bisect_right
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import numpy as np
 from PIL import Image
@@ -30,8 +30,9 @@ def write_downlink(
     lines = csv_lines(best, time, scene)
 
     def zipped(rows: int) -> bytes:
-        with ZipFile(buffer := io.BytesIO(), "w", ZIP_DEFLATED) as archive:
-            archive.writestr("ships.csv", b"".join(lines[: 1 + rows]))
+        with ZipFile(buffer := io.BytesIO(), "w") as archive:
+            # ZipInfo leaves the date out: ZIP cannot hold the 1970 of a board without a clock.
+            archive.writestr(ZipInfo("ships.csv"), b"".join(lines[: 1 + rows]), ZIP_DEFLATED)
         return buffer.getvalue()
 
     if len(table := zipped(listed)) > room:
@@ -48,7 +49,7 @@ def write_downlink(
             room -= ENTRY_BYTES + 2 * len(name) + len(pictures[index])
             if room < 0:
                 break
-            archive.writestr(name, pictures[index])
+            archive.writestr(ZipInfo(name), pictures[index])
         held = {"listed": listed, "close_ups": len(archive.filelist) - 1}
         archive.comment = SUMMARY.format(ships=len(ships), **held).encode()
     return {"budget": budget, **held}
