@@ -25,7 +25,9 @@ class BlockRows:
         start, rows = self._held
         stop = start + rows.shape[1]
         if top < start or bottom > stop:
-            kept = rows[:, top - start :] if start <= top < stop else rows[:, :0]
+            kept = (rows[:, top - start :] if start <= top < stop else rows[:, :0]).copy()
+            # The old rows go first, so that their memory is used again.
+            self._held, rows = (top, kept), kept
             start = top if kept.size else top - top % self._step
             stop = min(self._height, bottom + -bottom % self._step)
             rows = np.empty((len(rows), stop - start, rows.shape[2]), rows.dtype)

@@ -90,7 +90,9 @@ def _check_linked(path: Path, role: str, linked: Path, files: list[Path], depth:
 def _open(path: Any, drivers: list[str], name: str) -> DatasetReader:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        dataset = DatasetReader(path, driver=drivers)
+        # Threads add a quarter to a TIFF's decoding, and two cores have none to spare for that.
+        options = {"@NUM_THREADS": "1"} if core_count() <= 2 else {}
+        dataset = DatasetReader(path, driver=drivers, **options)
     try:
         _check_header(name, dataset)
     except SceneError:
