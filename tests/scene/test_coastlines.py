@@ -94,7 +94,8 @@ def test_only_the_scenes_part_of_a_worldwide_file_is_read(detector, tmp_path, mo
 
 def test_cells_are_left_out_only_out_of_a_ships_reach_of_water(tmp_path):
     scene = open_scene(PIXELS, transform=UTM["transform"], crs=UTM["crs"])
-    area = SearchArea(scene, Settings(exclude=save(tmp_path / "a.gpkg", [LAND], "EPSG:4326")))
+    settings = Settings(exclude=save(tmp_path / "a.gpkg", [LAND], "EPSG:4326"))
+    area = SearchArea(scene, settings, toy.draft_of().manifest)
     wanted = area.wanted_cells(Span(0, 0, 256), Span(16, 16, 272), 256)
     rows, cols = np.indices(wanted.shape) * 16
     water = shapely.box(-99, -99, 999, 999).difference(LAND)

@@ -71,6 +71,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--resample", type=float, metavar="METRES", help="search at this ground pixel size"
     )
+    group.add_argument(
+        "--nodata", type=float, metavar="V", help="the value of missing pixels (default: found)"
+    )
     group.add_argument("--time", metavar="TIME", help="when the scene was taken, in ISO 8601")
     group = parser.add_argument_group("filters")
     group.add_argument(

@@ -15,15 +15,31 @@ def summary(outcome: Outcome, folder: Path) -> str:
         f"{ships}, finished earlier"
         if outcome.skipped
         else f"{ships} in {record['seconds']['total']:.2f} s",
-        *_how(record),
+        *(
+            [f"NOTHING SEARCHED: {cause}"]
+            if (cause := record.get("not_searched"))
+            else _how(record)
+        ),
     ]
+    if removed := record["counts"]["filtered_out"]:
+        facts.insert(1, f"{removed:,} more removed by filters")
+    if fill := record.get("fill"):
+        facts.append(f"{' and '.join(f'{value:g}' for value in fill)} taken for fill")
     if scene["not_located"]:
         facts.append(f"pixel positions only ({scene['not_located']})")
     elif scene["pixel_size_m"]:
-        searched, trained = record["settings"].get("resample"), record["engine"]["pixel_size_m"]
-        size = f"{scene['pixel_size_m']:.3g} m pixels" + (f" as {searched:g} m" if searched else "")
-        facts.append(size + (f" (model {trained:g} m)" if trained else ""))
+        facts.append(_pixel_size(record))
     return printable(f"{outcome.scene}: {', '.join(facts)} -> {folder / record['outputs']['csv']}")
+
+
+def _pixel_size(record: RunRecord) -> str:
+    """Records of release 0.1.0 have neither `resampled_to_m` nor a range."""
+    text, engine = f"{record['scene']['pixel_size_m']:.3g} m pixels", record["engine"]
+    if metres := record.get("resampled_to_m", record["settings"].get("resample")):
+        text += f" resampled to {metres:.3g} m"
+    if sizes := engine.get("pixel_range_m"):
+        return f"{text} (model {sizes[0]:g} to {sizes[1]:g} m)"
+    return text + (f" (model {engine['pixel_size_m']:g} m)" if engine["pixel_size_m"] else "")
 
 
 def _how(record: RunRecord) -> list[str]:

@@ -1,5 +1,6 @@
 """An engine folder on this machine's backend. Each of its graphs is loaded when first needed."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
@@ -11,7 +12,7 @@ from shipdet_engine.engine.pipeline import Pipeline
 from shipdet_engine.engine.screen.record import ScreenRecord, dense_record, screened_record
 from shipdet_engine.engine.screen.screener import Screener
 from shipdet_engine.engine.stopwatch import Stopwatch
-from shipdet_engine.errors import SettingsError
+from shipdet_engine.errors import BackendError, SettingsError
 from shipdet_engine.format.folder import Engine
 from shipdet_engine.metrics.masks import logit_of
 
@@ -33,8 +34,18 @@ class LoadedEngine:
         self.engine, self.manifest = engine, engine.manifest
         self.backend, self.graph = choose_runtime(engine, backend, precision, dense and not fast)
         self.device, self.read_stream = self.backend.device, self.backend.device.new_stream()
-        self._batch, self._dense, self._fast, self._turn = batch, dense, fast, Lock()
+        self._batch, self._dense, self._fast, self.turn = batch, dense, fast, Lock()
+        self._process: int | None = None  # the one that it has run in
         self._loaded: dict[tuple[int, bool], tuple[Network, Screener | None]] = {}
+
+    def check_process(self) -> None:
+        """A fork copies a runtime without its threads, so that it would wait for ever."""
+        self._process = self._process or os.getpid()
+        if self._process != os.getpid():
+            raise BackendError(
+                f"{self.engine.folder}: this Detector has run in the parent of this process and"
+                ' cannot run after a fork; make a new one here, or use the "spawn" start method'
+            )
 
     def threshold(self, asked: float | None) -> float:
         return asked or self.manifest.threshold
@@ -59,7 +70,7 @@ class LoadedEngine:
         why_dense = self.why_dense(threshold, every_logit)
         with ExitStack() as turn:
             with watch.paused():
-                turn.enter_context(self._turn)
+                turn.enter_context(self.turn)
                 graphs = self._load(lanes_for(self.device, tiles), screened=not why_dense)
             pipeline = Pipeline(*graphs, tiles, logit_of(self.threshold(threshold)), watch)
             pipeline.why_dense = why_dense

@@ -10,7 +10,7 @@ from shipdet_engine.engine.backends.interface import (
 )
 from shipdet_engine.engine.loaded_graph import LoadedGraph, seconds_per_tile, with_batch
 from shipdet_engine.engine.plans import Plan, PlanSlot
-from shipdet_engine.errors import BackendError
+from shipdet_engine.errors import BackendError, EngineError
 from shipdet_engine.format.folder import Engine
 from shipdet_engine.format.known_answer import (
     KnownAnswer,
@@ -143,6 +143,9 @@ class GraphLoader:
     def _start(self, plan: Plan, check: bool = True) -> LoadedGraph:
         lanes = self.backend.load(plan.data, plan.lanes)
         network = LoadedGraph(self.backend.device, lanes, self.engine.manifest.input)
+        if network.tile != (tile := self._window or self.engine.manifest.tile):
+            cause = f"takes tiles of {network.tile} pixels, but the manifest says {tile}"
+            raise EngineError(f"{self.engine.folder / self.graph.file}: {cause}")
         if check:
             self.check(network)
         return network

@@ -43,6 +43,15 @@ def as_strip(pixels: Array, valid: Array | None, xp: Any = np) -> Strip:
     return Strip(pixels, None if valid is None or valid.all() else valid)
 
 
+def joined(strips: Sequence[Strip], xp: Any = np) -> Strip:
+    """One below the other, in new memory."""
+    pixels = xp.concatenate([strip.pixels for strip in strips])
+    if all(strip.valid is None for strip in strips):
+        return Strip(pixels)
+    masks = [xp.ones(s.pixels.shape, np.bool_) if s.valid is None else s.valid for s in strips]
+    return Strip(pixels, xp.concatenate(masks))
+
+
 class BandChoice:
     """The bands to read: the one asked for, or else all, which must then be copies of one."""
 
@@ -73,21 +82,25 @@ class BandChoice:
         return first
 
 
+def as_array(array: Any) -> tuple[Array, Any]:
+    """As an array of NumPy or CuPy, with that module."""
+    if not hasattr(array, "__cuda_array_interface__"):
+        return np.asanyarray(array), np
+    import cupy
+
+    array = cupy.asarray(array)
+    # Not every producer names its stream, and ours do not wait for the default one.
+    array.device.synchronize()
+    return array, cupy
+
+
 class ArraySource:
     """Rows x columns, with bands first or last if any. Masked and NaN pixels are nodata."""
 
     def __init__(self, array: Any, band: int | str | None = None, name: str = "array") -> None:
         self.name = name
-        self.on_gpu = hasattr(array, "__cuda_array_interface__")
-        self._xp: Any = np
-        if self.on_gpu:
-            import cupy
-
-            self._xp, array = cupy, cupy.asarray(array)
-            # Not every producer names its stream, and ours do not wait for the default one.
-            array.device.synchronize()
-        else:
-            array = np.asanyarray(array)
+        array, self.xp = as_array(array)
+        self.on_gpu = self.xp is not np
         if array.ndim not in (2, 3):
             raise SceneError(f"{name}: shape {array.shape} is not rows x columns, with any bands")
         if array.ndim == 2:
@@ -102,4 +115,4 @@ class ArraySource:
         pixels = self._bands.only([self._array[i, top:bottom] for i in self._bands.indices])
         if isinstance(pixels, np.ma.MaskedArray):
             return as_strip(pixels.data, ~np.ma.getmaskarray(pixels))
-        return as_strip(pixels, None, self._xp)
+        return as_strip(pixels, None, self.xp)

@@ -1,7 +1,7 @@
 """Reads a scene one row of tiles at a time, a step ahead of the network."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.scaling import scale_tiles, upload
-from shipdet_engine.engine.source import Source
+from shipdet_engine.engine.source import Source, joined
 from shipdet_engine.engine.stopwatch import Stopwatch
 from shipdet_engine.kernels.device import Array, Device
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Scaling, Span, Strip, gather_tile
@@ -41,8 +41,8 @@ class Tile:
         return counted
 
 
-class TileReader:
-    """The tiles worth computing, in reading order. Reading starts at once, on a thread."""
+class TileCutter:
+    """Reads, scales and cuts rows of tiles, from the top down."""
 
     def __init__(
         self,
@@ -56,30 +56,19 @@ class TileReader:
         cells: CellFilter = lambda rows, cols, side: None,
     ) -> None:
         self.source, self.scaling, self.grid, self.watch = source, scaling, grid, watch
-        self._device, self._stream, self._wanted = device, stream, wanted
-        self._cells = cells
+        self._device, self._stream, self._wanted, self._cells = device, stream, wanted, cells
         self.fill: set[float] = set()  # the values that were taken for it
         self.tiles_wanted = 0
         self._last: tuple[int, Strip] | None = None
-        self._thread = ThreadPoolExecutor(1, "shipdet-read")
-        self._next = self._thread.submit(self._tiles_of, grid.rows[0])
 
-    def __iter__(self) -> Iterator[Tile]:
-        for rows in self.grid.rows[1:]:
-            tiles, self._next = self._next.result(), self._thread.submit(self._tiles_of, rows)
-            yield from tiles
-        yield from self._next.result()
-
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-
-    def _tiles_of(self, rows: Span) -> list[Tile]:
+    def tiles_of(self, rows: Span, height: int) -> list[Tile]:
+        """Those worth computing. `height` is the scene's, as far as it is known."""
         columns = [c for c in self.grid.cols if self._wanted is None or self._wanted(rows, c)]
         if not columns:
             return []
         self.tiles_wanted += len(columns)
         with self.watch.stage("read"), self._device.finishing(self._stream):
-            strip = self._read(rows.start, min(rows.start + self.grid.tile, self.source.shape[0]))
+            strip = self._read(rows.start, min(rows.start + self.grid.tile, height))
         with self.watch.stage("scale"), self._device.finishing(self._stream):
             self.scaling = self.scaling.for_type(strip.pixels.dtype)
             lefts, side = [cols.start for cols in columns], self.grid.tile
@@ -99,15 +88,27 @@ class TileReader:
         shared = 0 if self.source.on_gpu else max(0, last_bottom - top)
         strip = upload(self._device, self.source.read(top + shared, bottom))
         if last and shared:
-            xp = self._device.xp
-            valid = None
-            if last.valid is not None or strip.valid is not None:
-                valid = xp.concatenate([self._valid(last)[-shared:], self._valid(strip)])
-            strip = Strip(xp.concatenate([last.pixels[-shared:], strip.pixels]), valid)
+            strip = joined([last.rows(-shared, None), strip], self._device.xp)
         self._last = bottom, strip
         return strip
 
-    def _valid(self, strip: Strip) -> Array:
-        if strip.valid is None:
-            return self._device.xp.ones(strip.pixels.shape, np.bool_)
-        return strip.valid
+
+class TileReader(TileCutter):
+    """Every tile of a whole scene, in reading order. Reading starts at once, on a thread."""
+
+    def __init__(self, *cutting: Any) -> None:
+        super().__init__(*cutting)
+        self._thread = ThreadPoolExecutor(1, "shipdet-read")
+        self._next = self._start(self.grid.rows[0])
+
+    def __iter__(self) -> Iterator[Tile]:
+        for rows in self.grid.rows[1:]:
+            tiles, self._next = self._next.result(), self._start(rows)
+            yield from tiles
+        yield from self._next.result()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _start(self, rows: Span) -> Future[list[Tile]]:
+        return self._thread.submit(self.tiles_of, rows, self.source.shape[0])

@@ -40,11 +40,11 @@ class Labeller:
             self._label(rows_done)
             self._rows_labelled = rows_done
 
-    def finish(self) -> np.ndarray:
-        """Every BLOB, in the order in which SciPy numbers them."""
-        self._label(ALL_ROWS)
+    def finish(self, rows_done: int = ALL_ROWS) -> np.ndarray:
+        """Hands over each BLOB that cannot grow past those rows, in SciPy's order of numbering."""
+        self._label(rows_done)
         blobs = np.concatenate(self._closed)
-        self._closed.clear()
+        self._closed, self._closed_count = [np.empty(0, BLOB)], 0
         return blobs[np.argsort(blobs["first"])]
 
     def _label(self, rows_done: int) -> None:

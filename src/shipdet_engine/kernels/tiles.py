@@ -16,6 +16,11 @@ class Strip:
     pixels: Array
     valid: Array | None = None
 
+    def rows(self, top: int, bottom: int | None) -> "Strip":
+        return Strip(
+            self.pixels[top:bottom], None if self.valid is None else self.valid[top:bottom]
+        )
+
 
 @dataclass(frozen=True)
 class Span:

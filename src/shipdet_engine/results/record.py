@@ -7,11 +7,12 @@ from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.engine.pipeline import Pipeline
 from shipdet_engine.engine.screen.record import ScreenRecord
 from shipdet_engine.engine.strips import TileReader
-from shipdet_engine.scene.scene import Scene
+from shipdet_engine.scene.search_area import SearchArea
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.version import __version__
 
 RECORD_VERSION = 1
+MOST_FILL_VALUES = 16
 
 
 class Counts(TypedDict):
@@ -44,6 +45,9 @@ class RunRecord(_OnDisk):
     settings: dict[str, Any]
     threshold: float
     scaling: dict[str, Any]
+    fill: list[float]  # the values that were taken for nodata, beyond any that the file declares
+    resampled_to_m: float | None
+    not_searched: str | None  # why no pixel was searched, if none was
     counts: Counts
     seconds: Seconds
     screen: ScreenRecord | None
@@ -51,14 +55,13 @@ class RunRecord(_OnDisk):
 
 def run_record(
     loaded: LoadedEngine,
-    scene: Scene,
-    settings: Settings,
+    area: SearchArea,
     tiles: TileReader,
     pipeline: Pipeline,
     ships: int,
     filtered_out: int,
 ) -> RunRecord:
-    watch = pipeline.watch
+    scene, settings, watch = area.scene, area.settings, pipeline.watch
     return RunRecord(
         format_version=RECORD_VERSION,
         shipdet_engine=__version__,
@@ -67,6 +70,7 @@ def run_record(
             "folder": str(loaded.engine.folder.resolve()),
             "fingerprint": loaded.engine.fingerprint,
             "pixel_size_m": loaded.manifest.pixel_size_m,
+            "pixel_range_m": loaded.manifest.pixel_range_m,
         },
         backend=loaded.backend.name,
         runtime=loaded.backend.identity,
@@ -76,6 +80,9 @@ def run_record(
         settings=settings.as_record(),
         threshold=loaded.threshold(settings.threshold),
         scaling=asdict(tiles.scaling),
+        fill=sorted(area.fill | tiles.fill)[:MOST_FILL_VALUES],
+        resampled_to_m=area.metres,
+        not_searched=None if pipeline.tiles_computed else _why_unsearched(settings, tiles),
         counts=Counts(
             ships=ships,
             filtered_out=filtered_out,
@@ -88,6 +95,13 @@ def run_record(
         ),
         screen=loaded.screen_record(pipeline),
     )
+
+
+def _why_unsearched(settings: Settings, tiles: TileReader) -> str:
+    filters = " and ".join(f"--{name}" for name in ("bbox", "exclude") if getattr(settings, name))
+    if tiles.tiles_wanted:
+        return f"all that is left by {filters} is nodata" if filters else "every pixel is nodata"
+    return "--bbox misses the scene" if filters == "--bbox" else f"nothing is left by {filters}"
 
 
 def as_written(record: RunRecord, key: str, outputs: dict[str, str], seconds: float) -> RunRecord:

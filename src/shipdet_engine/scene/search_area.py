@@ -1,6 +1,7 @@
 """What is searched of a scene: at which pixel size, in which tiles, and for which ships."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,9 @@ from shipdet_engine.engine.assembly import LogitSink
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.source import Source
 from shipdet_engine.errors import SceneError
+from shipdet_engine.format.manifest import Manifest
 from shipdet_engine.kernels.cells import CELL, cells_along
-from shipdet_engine.kernels.tiles import Span
+from shipdet_engine.kernels.tiles import Scaling, Span
 from shipdet_engine.scene.scene import Scene
 from shipdet_engine.scene.settings import Settings
 
@@ -20,16 +22,36 @@ if TYPE_CHECKING:
     from shipdet_engine.scene.resample import Resampled
 
 SHIP_REACH = 32  # pixels from a ship's centroid to its farthest end
+SIZE_TOLERANCE = 1.02  # a map's scale makes 30 m pixels a little more or less on the ground
 
 
 class SearchArea:
-    def __init__(self, scene: Scene, settings: Settings) -> None:
+    """`metres` is the pixel size that the scene is resampled to, if it is."""
+
+    def __init__(self, scene: Scene, settings: Settings, manifest: Manifest) -> None:
         self.scene, self.settings = scene, settings
+        low, high = settings.range or (None, None)
+        self.scaling = Scaling(low, high, manifest.stretch_8_bit, settings.nodata)
+        self.fill: set[float] = set()  # the values that resampling took for it
+        self.metres: float | None = None
         self._area: Area | None = None
         self._resampled: Resampled | None = None
-        if settings.needing_a_place:
-            self._prepare_place()
+        pixel_size = scene.place.pixel_size() if scene.place else None
+        if settings.needing_a_place and not pixel_size:
+            option = settings.needing_a_place[0]
+            cause = scene.not_located or "its centre is off the Earth"
+            raise SceneError(f"{scene.source.name}: --{option} needs a located scene: {cause}")
+        if pixel_size and (settings.resample or _is_outside(manifest.pixel_range_m, pixel_size)):
+            self._prepare_resampling(pixel_size, manifest)
+        if scene.place and (settings.bbox or settings.exclude):
+            from shipdet_engine.scene import area
+
+            self._area = area.Area(scene.place, scene.source.shape, settings)
         self.source: Source = self._resampled or scene.source
+
+    def rows_arrived(self, lines_arrived: Callable[[int], int]) -> Callable[[int], int]:
+        """For a stream: from the count of its lines to that of the rows which are searched."""
+        return partial(self._resampled.arrived, lines_arrived) if self._resampled else lines_arrived
 
     def onto_scene(self, sink: LogitSink) -> LogitSink:
         return self._resampled.onto_scene(sink) if self._resampled else sink
@@ -44,23 +66,21 @@ class SearchArea:
         ships["id"] = np.arange(1, len(ships) + 1)
         return ships
 
-    def _prepare_place(self) -> None:
-        scene, settings = self.scene, self.settings
-        if scene.place is None or (pixel_size := scene.place.pixel_size()) is None:
-            option, cause = (
-                settings.needing_a_place[0],
-                scene.not_located or "its centre is off the Earth",
+    def _prepare_resampling(self, pixel_size: tuple[float, float], manifest: Manifest) -> None:
+        from shipdet_engine.scene.resample import Resampled, size_within
+
+        source, metres = self.scene.source, self.settings.resample
+        if not metres and manifest.pixel_range_m:
+            metres = size_within(manifest.pixel_range_m, pixel_size, source.shape)
+        if metres and _is_outside((metres, metres), pixel_size):
+            self._resample = partial(
+                Resampled,
+                pixel_size=pixel_size,
+                metres=metres,
+                scaling=self.scaling,
+                fill=self.fill,
             )
-            raise SceneError(f"{scene.source.name}: --{option} needs a located scene: {cause}")
-        if settings.resample:
-            from shipdet_engine.scene.resample import Resampled
-
-            self._resample = partial(Resampled, pixel_size=pixel_size, metres=settings.resample)
-            self._resampled = self._resample(scene.source)
-        if settings.bbox or settings.exclude:
-            from shipdet_engine.scene.area import Area
-
-            self._area = Area(scene.place, scene.source.shape, settings)
+            self.metres, self._resampled = metres, self._resample(source)
 
     def source_over(self, grid: Grid) -> Source:
         """With a box, a file's columns that no wanted tile has are neither fetched nor decoded."""
@@ -99,3 +119,11 @@ class SearchArea:
             max(0, (cols.own_start - SHIP_REACH) * across) - 0.25,
             min(width - 1, (cols.own_stop + SHIP_REACH) * across) + 0.25,
         )
+
+
+def _is_outside(sizes: tuple[float, float] | None, pixel_size: tuple[float, float]) -> bool:
+    if not sizes:
+        return False
+    return (
+        min(pixel_size) * SIZE_TOLERANCE < sizes[0] or max(pixel_size) > sizes[1] * SIZE_TOLERANCE
+    )

@@ -1,7 +1,10 @@
 """Everything besides the engine and the pixels that decides a scene's ships."""
 
 import math
-from dataclasses import asdict, dataclass
+import operator
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,35 @@ from shipdet_engine.errors import SettingsError
 from shipdet_engine.scene.acquisition import in_utc
 
 WIDEST_SHORE = 200_000
+
+
+def converted(name: str, value: Any, convert: Callable[[Any], Any], kind: str) -> Any:
+    """As a plain Python value, which the kernels and JSON take and NumPy's scalars are not."""
+    try:
+        return convert(value)
+    except (TypeError, ValueError, OverflowError):
+        raise SettingsError(f"{name} {value!r:.60}: must be {kind}") from None
+
+
+def _numbers(count: int, values: Any) -> tuple[float, ...]:
+    if isinstance(values, str) or len(numbers := tuple(map(float, values))) != count:
+        raise ValueError
+    return numbers
+
+
+WHOLE_NUMBER = operator.index, "a whole number"
+KINDS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "band": (
+        lambda band: band if isinstance(band, str) else operator.index(band),
+        "a number or a name",
+    ),
+    "range": (partial(_numbers, 2), "two numbers, LO and HI"),
+    "bbox": (partial(_numbers, 4), "four numbers: west, south, east and north"),
+    "exclude": (Path, "the path of a file"),
+    "overlap": WHOLE_NUMBER,
+    **dict.fromkeys(("threshold", "resample", "shore", "nodata"), (float, "a number")),
+    **dict.fromkeys(("min_area", "max_area", "min_length", "max_length"), (float, "a number")),
+}
 
 
 @dataclass(frozen=True)
@@ -29,11 +61,21 @@ class Settings:
     max_length: float | None = None
     shore: float | None = None
     time: str | None = None
+    nodata: float | None = None
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "Settings":
+        names = [field.name for field in fields(cls)]
+        if unknown := [name for name in keywords if name not in names]:
+            raise SettingsError(f"{unknown[0]}: is not one of the settings: {', '.join(names)}")
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
-        for name in ("range", "bbox"):
-            if (values := getattr(self, name)) is not None:
-                object.__setattr__(self, name, tuple(map(float, values)))
+        for name, (convert, kind) in KINDS.items():
+            if (value := getattr(self, name)) is not None or name == "overlap":
+                object.__setattr__(self, name, converted(name, value, convert, kind))
+        if self.nodata is not None and not math.isfinite(self.nodata):
+            raise SettingsError(f"nodata {self.nodata}: NaN and infinity always are; leave it out")
         if self.range is not None and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise SettingsError(f"range {self.range}: LO must be a number below HI")
         if self.threshold is not None and not 0 < self.threshold < 1:

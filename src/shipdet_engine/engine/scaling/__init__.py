@@ -43,7 +43,7 @@ def grey_levels(device: Device, strip: Strip, scaling: Scaling, side: int = 1024
     grid = Grid.over((height, width), min(side, max(height, width)), OVERLAP)
     grey, tile = np.empty((height, width), np.float32), np.empty((grid.tile,) * 2, np.float32)
     for rows in grid.rows:
-        part = upload(device, strip, slice(rows.start, rows.start + grid.tile))
+        part = upload(device, strip.rows(rows.start, rows.start + grid.tile))
         part, levels = scale_tiles(device, part, [c.start for c in grid.cols], grid.tile, scaling)
         for cols, each in zip(grid.cols, levels, strict=True):
             gather_tile(device, part, cols.start, each, Normalisation(), tile)
@@ -55,9 +55,9 @@ def choose_scaling(source: Source, _: Device, value_range: tuple[float, float] |
     return Scaling(*value_range or ()).for_type(source.read(0, 1).pixels.dtype)
 
 
-def upload(device: Device, strip: Strip, rows: slice = slice(None)) -> Strip:
-    valid = None if strip.valid is None else device.upload(strip.valid[rows])
-    return Strip(device.upload(strip.pixels[rows]), valid)
+def upload(device: Device, strip: Strip) -> Strip:
+    valid = None if strip.valid is None else device.upload(strip.valid)
+    return Strip(device.upload(strip.pixels), valid)
 
 
 def _levels(device: Device, cells: np.ndarray, scaling: Scaling) -> Levels:
