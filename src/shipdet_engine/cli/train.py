@@ -20,7 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("more data")
     for name, kind, text in (
         ("validate", "DATA", "default: the set's val list, or else a tenth of its scenes"),
-        ("empty", "SCENE", "scenes without ships"),
+        ("validate-empty", "SCENE", "scenes without ships, to count false alarms on"),
+        ("empty", "SCENE", "sea and coast without ships: every speck there is a true negative"),
+        ("land", "SCENE", "scenes without ships or sea: none is pasted into them"),
+        ("unlabelled", "SCENE", "coast that may have boats: its specks stay out of the loss"),
         ("clouds", "SCENE", "pictures of cloud, to lay over the sea"),
     ):
         group.add_argument(f"--{name}", type=Path, nargs="+", default=[], metavar=kind, help=text)
@@ -39,6 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--rate", type=float, metavar="R", help="the peak learning rate")
     group.add_argument("--batch", type=int, metavar="N", help="crops in a step")
     group.add_argument("--crop", type=int, metavar="PX", help="one side for every crop")
+    group.add_argument(
+        "--span",
+        type=float,
+        nargs=2,
+        default=TrainOptions.span,
+        metavar=("FROM", "TO"),
+        help="the part of the recipe that this run covers (default: 0 1)",
+    )
     group.add_argument(
         "--checks",
         type=int,
@@ -86,4 +97,6 @@ def run(options: argparse.Namespace) -> int:
 
 def _line(scores: dict[str, Any]) -> str:
     measures = f"Pd {scores['pd']:.1%}, Fa {scores['fa'] * 1e6:.1f}e-6, IoU {scores['iou']:.3f}"
+    if pixels := scores.get("empty_pixels"):
+        measures += f", {scores['empty_alarms'] / pixels * 1e6:.1f} alarms an empty megapixel"
     return f"step {scores['step']:,}: {measures}"

@@ -17,6 +17,7 @@ TOKENS = (TILE // 16) ** 2
 MLP_WIDTH = 4096
 CONTEXT_RATE = 0.1  # of the learning rate: with no BatchNorm, the ViTs' weights grow unchecked
 LARGEST_SCORE = 100.0
+OWN_CONTEXT_SHARE = 0.1  # of training steps
 
 
 @dataclass(frozen=True)
@@ -196,11 +197,19 @@ class MTUNet(Network):
         return CONTEXT_RATE if parameter.startswith("vit") else 1.0
 
     def crop_logits(self, grey: Tensor) -> Tensor:
-        """Half the crops get the batch's mean context, which is also what a screen gives them."""
+        """Most steps give every crop the first one's mean context, so that none leans on its own.
+
+        A screen gives the network a mean context too. Such a step also takes a fifth less time.
+        """
         maps = self.encode(self.normalise(grey).contiguous(memory_format=torch.channels_last))
-        context = self.context(maps)
-        replaced = torch.rand(len(grey), 1, 1, 1, device=grey.device) < 0.5
-        context = torch.where(replaced, context.mean(dim=(0, 2, 3), keepdim=True), context)
+        if torch.is_grad_enabled() and torch.rand(()) < OWN_CONTEXT_SHARE:
+            context = self.context(maps)
+        else:
+            side = min(*grey.shape[2:], 256)
+            with torch.no_grad():
+                corner = [x[:1, :, : side >> n, : side >> n] for n, x in enumerate(maps)]
+                context = self.context(corner).mean(dim=(2, 3), keepdim=True)
+            context = context.expand(len(grey), -1, *maps[4].shape[2:])
         return self.decode(maps, context.contiguous(memory_format=torch.channels_last))
 
     @contextmanager

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull
+from shipdet_engine.train.scenes import SHIP, UNSURE, Cloud, Hull
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -28,6 +28,14 @@ def resample(
     return ndimage.affine_transform(image, view, offset, (side, side), order=order, mode=mode)
 
 
+def averaged(image: np.ndarray, view: np.ndarray, centre: np.ndarray, side: int) -> np.ndarray:
+    """As `resample`, but each pixel is the mean of all that it covers, as a coarser sensor's is."""
+    fine = max(1, round(np.abs(np.linalg.det(view)) ** 0.5))
+    centre = centre - view @ np.full(2, (fine - 1) / (2 * fine))
+    samples = resample(image, view / fine, centre, side * fine, 1, "mirror")
+    return samples.reshape(side, fine, side, fine).mean(axis=(1, 3), dtype=np.float32)
+
+
 def redraw(hull: Hull, zoom: float, heading: float) -> tuple[np.ndarray, np.ndarray]:
     """Its glow, and the share of each pixel that its mask covers, in a square that holds it."""
     side = int(np.hypot(*hull.mask.shape) * zoom) + 2
@@ -39,72 +47,6 @@ def redraw(hull: Hull, zoom: float, heading: float) -> tuple[np.ndarray, np.ndar
         for layer in (hull.glow, hull.mask.astype(np.float32))
     )
     return glow, cover
-
-
-def paste_ship(
-    grey: np.ndarray, classes: np.ndarray, hull: Hull, least_peak: float, rng: np.random.Generator
-) -> None:
-    """Copy, rotate, resize and paste a ship where there is open water for it."""
-    heading = rng.uniform(0, 2 * np.pi)
-    glow, cover = redraw(hull, log_uniform(rng, 0.25, 1.2), heading)
-    side, mask = len(glow), cover > 0.5
-    if side >= len(grey):
-        return
-    top, left = rng.integers(len(grey) - side + 1, size=2)
-    box = np.s_[top : top + side, left : left + side]
-    if mask.sum() < 2 or (classes[box][cover > 0] != WATER).any():
-        return
-    glow *= max(log_uniform(rng, 0.25, 1.6), least_peak / glow.max())
-    grey[box] += glow
-    if rng.random() < 0.35:
-        offsets = np.indices(grey.shape).T - (np.array([top, left]) + side // 2)
-        astern, abeam = (offsets @ turn(heading)).T
-        grey += np.percentile(glow[mask], 75) * _wake(astern, abeam, np.sqrt(mask.sum()), rng)
-    classes[box][cover > 0] = 0
-    classes[box][mask] = SHIP
-
-
-def _wake(
-    astern: np.ndarray, abeam: np.ndarray, size: float, rng: np.random.Generator
-) -> np.ndarray:
-    """As a share of the ship's brightness. Taken for hull, a wake drags the centroid astern."""
-    behind = (astern / size).clip(0)
-    width = size * rng.uniform(0.08, 0.2) * (1 + behind * rng.uniform(0, 0.2)) + 0.4
-    foam = np.exp(-((abeam / width) ** 2) / 2 - behind / log_uniform(rng, 1, 5))
-    foam *= rng.uniform(0.3, 1) * (1 + 0.2 * rng.standard_normal(foam.shape))
-    arms = np.exp(-((np.abs(abeam) - astern * rng.uniform(0.1, 0.35)) ** 2) / 3 - behind / 8)
-    return behind.clip(max=1) ** 2 * (foam + rng.uniform(-0.1, 0.12) * arms)
-
-
-def moor_ship(
-    grey: np.ndarray, classes: np.ndarray, hull: Hull, sea_level: float, rng: np.random.Generator
-) -> None:
-    """Paste a ship alongside a straight stretch of shore, where most real ones are missed."""
-    dark = grey < sea_level + 25
-    slopes = np.gradient(ndimage.gaussian_filter(dark.astype(np.float32), 4))
-    free = ndimage.maximum_filter(classes, 13) == WATER
-    # A straight edge, blurred by 4 pixels, has a slope of 0.1.
-    berths = np.argwhere(
-        free & dark & ~ndimage.minimum_filter(dark, 3) & (np.hypot(*slopes) > 0.088)
-    )
-    if not len(berths):
-        return
-    berth = berths[rng.integers(len(berths))]
-    seaward = np.arctan2(*(slope[tuple(berth)] for slope in slopes[::-1]))
-    glow, cover = redraw(hull, rng.uniform(0.7, 1.2), seaward + rng.choice([-0.5, 0.5]) * np.pi)
-    side, mask, normal = len(glow), cover > 0.5, turn(seaward)[:, 0]
-    if mask.sum() < 30:
-        return
-    half_beam = -((np.argwhere(mask) - side // 2) @ normal).min()
-    top, left = np.round(berth + normal * (half_beam - rng.uniform(0, 1.5)) - side // 2).astype(int)
-    box = np.s_[top : top + side, left : left + side]
-    if min(top, left) < 0 or dark[box].shape != mask.shape:
-        return
-    if dark[box][mask].mean() < 0.85 or (classes[box][cover > 0] > WATER).any():
-        return
-    grey[box] = np.maximum(grey[box], (sea_level + glow * rng.uniform(0.7, 1.4)) * (cover > 0))
-    classes[box][cover > 0] = 0
-    classes[box][mask] = SHIP
 
 
 def lay_cloud(

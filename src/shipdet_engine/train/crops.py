@@ -7,11 +7,22 @@ import numpy as np
 
 from shipdet_engine.train import augment
 from shipdet_engine.train.augment import log_uniform
+from shipdet_engine.train.pasting import Fleet, moor_ship, paste_ship
 from shipdet_engine.train.pieces import Piece
-from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull, TrainingScene
+from shipdet_engine.train.scenes import SHIP, WATER, Cloud, Hull, TrainingScene
 
-SHARES = {"ship": 0.43, "shore": 0.16, "mistake": 0.20, "water": 0.13, "anywhere": 0.08}
-PIXELS_HELD = 64 << 20
+SHARES = {
+    "ship": 0.38,
+    "mistake": 0.22,
+    "speck": 0.16,
+    "shore": 0.12,
+    "water": 0.08,
+    "anywhere": 0.04,
+}
+SOURCE_WEIGHTS = {"labelled": 2, "unlabelled": 0.5, "land": 0.3}
+FEWEST_POINTS = 500  # a source with fewer is drawn from less often
+ZOOMS, COARSE_ZOOMS, COARSE_SHARE = (0.65, 1.7), (0.27, 0.65), 0.3
+PIXELS_HELD = 96 << 20
 STEPS_A_PIECE = 10  # where the data is more than is held, one is replaced at least this often
 # A scene's number, a row and column in it, and whether it is a cloud that was laid over another.
 Spot = tuple[int, float, float, bool]
@@ -35,16 +46,22 @@ class CropSampler:
         pixels = sum(piece.shape[0] * piece.shape[1] for piece in pieces)
         self._held = min(len(pieces), max(1, PIXELS_HELD * len(pieces) // pixels))
         self._cloud_scenes = {
-            -number: TrainingScene(cloud.grey, np.zeros(cloud.grey.shape, bool))
+            -number: TrainingScene(cloud.grey, np.zeros(cloud.grey.shape, bool), kind="land")
             for number, cloud in enumerate(clouds, 1)
         }
         self._scenes: dict[int, TrainingScene] = {}
         self._hulls: list[Hull] = []
-        self.mistakes: deque[Spot] = deque(maxlen=2000)
+        self._odds: dict[str, np.ndarray] = {}
+        self.mistakes: deque[Spot] = deque(maxlen=3000)
 
-    def batch(self, step: int, side: int, count: int) -> list[Crop]:
+    def scenes(self, step: int) -> dict[int, TrainingScene]:
+        """Those that are held at this step, by number."""
         waiting = len(self._pieces) - self._held
         self._hold(max(step // STEPS_A_PIECE, -(-step * waiting // self._steps)) if waiting else 0)
+        return self._scenes
+
+    def batch(self, step: int, side: int, count: int) -> list[Crop]:
+        self.scenes(step)
         rng = np.random.default_rng([self._seed, step])
         return [self._draw(side, rng) for _ in range(count)]
 
@@ -60,30 +77,39 @@ class CropSampler:
             return
         kept = {number: self._scenes.get(number) for number in numbers}
         self._scenes = {
-            number: scene or TrainingScene(**vars(self._pieces[number].read()))
-            for number, scene in kept.items()
+            number: scene or self._read(self._pieces[number]) for number, scene in kept.items()
         } | self._cloud_scenes
         self._hulls = [hull for scene in self._scenes.values() for hull in scene.hulls]
+        self._odds = {share: self._odds_of(share) for share in SHARES}
+
+    @staticmethod
+    def _read(piece: Piece) -> TrainingScene:
+        return TrainingScene(**vars(piece.read()), kind=piece.kind)
 
     def _draw(self, side: int, rng: np.random.Generator) -> Crop:
         spot = self._spot(rng.choice(list(SHARES), p=list(SHARES.values())), rng)
         wisp = spot if spot[3] else None
         number, row, col, _ = self._spot("water", rng) if wisp else spot
         scene = self._scenes[number]
-        centre = np.round(rng.uniform(-0.35, 0.35, 2) * side + (row, col))
         # Resampling blurs, so some crops keep the sensor's own pixels.
-        warped = rng.random() < 0.7
-        view = augment.random_view(rng, log_uniform(rng, 0.6, 1.6) if warped else 1, warped)
+        warped, zoom = rng.random() < (0.7 if scene.kind == "labelled" else 0.5), 1.0
+        if warped:
+            zoom = log_uniform(rng, *(COARSE_ZOOMS if rng.random() < COARSE_SHARE else ZOOMS))
+        view = augment.random_view(rng, zoom, warped)
         if warped:
             view = view @ (np.eye(2) + 0.08 * rng.standard_normal((2, 2)))
-        grey = augment.resample(scene.grey, view, centre, side, 1, "mirror")
+        centre = np.round(view @ rng.uniform(-0.3, 0.3, 2) * side + (row, col))
+        grey = augment.averaged(scene.grey, view, centre, side)
         classes = augment.resample(scene.classes, view, centre, side, 0, "mirror")
         classes[classes == SHIP] = 0  # the nearest pixel would give ragged hulls
-        classes[augment.resample(scene.ship_mask, view, centre, side, 1, "mirror") > 127] = SHIP
+        if scene.kind == "labelled":
+            cover = augment.averaged(scene.ship_mask, view, centre, side) / 255
+            classes[cover > 0.5 * min(1, zoom + 0.2)] = SHIP  # a tiny ship keeps its rim
 
-        at_sea = bool(np.isin(classes, (WATER, SHIP, UNSURE)).mean() > 0.9)
-        level, noise = self._restage(grey, classes, scene, at_sea, rng)
-        clouded = bool(self._clouds) and bool(wisp or rng.random() < (0.45 if at_sea else 0.05))
+        at_sea = bool((classes >= WATER).mean() > 0.9)
+        level, noise = relight(grey, classes, scene, at_sea, Fleet(self._hulls, zoom, rng))
+        cloudy = 0.05 if not at_sea else 0.3 if scene.kind == "labelled" else 0.12
+        clouded = bool(self._clouds) and bool(wisp or rng.random() < cloudy)
         if clouded:
             number = wisp[0] if wisp else -1 - int(rng.integers(len(self._clouds)))
             cloud, place = self._clouds[-1 - number], np.array(wisp[1:3]) if wisp else None
@@ -91,52 +117,59 @@ class CropSampler:
         if rng.random() < 0.2:
             augment.refocus(grey, rng)
         grey += noise * rng.standard_normal(grey.shape, np.float32)
-        if rng.random() < 0.06:
+        if rng.random() < 0.04:
             augment.cut_nodata_edge(grey, classes, level - rng.uniform(0, 6), rng)
         if rng.random() < 0.3:
             np.round(grey, out=grey)
         return Crop(grey.clip(0, 255), classes, (number, centre[0], centre[1], clouded), view)
 
-    def _spot(self, kind: str, rng: np.random.Generator) -> Spot:
-        numbers = list(self._scenes)
-        if kind == "mistake" and (held := [s for s in self.mistakes if s[0] in self._scenes]):
+    def _spot(self, share: str, rng: np.random.Generator) -> Spot:
+        if share == "mistake" and (held := [s for s in self.mistakes if s[0] in self._scenes]):
             return held[rng.integers(len(held))]
-        counts = np.array([len(scene.points.get(kind, ())) for scene in self._scenes.values()])
-        if counts.any():
-            number = numbers[rng.choice(len(numbers), p=counts / counts.sum())]
-            row, col = rng.choice(self._scenes[number].points[kind])
-        else:
-            number = numbers[rng.integers(len(numbers))]
-            row, col = rng.uniform(0, self._scenes[number].grey.shape)
+        numbers, odds = list(self._scenes), self._odds[share]
+        number = numbers[rng.choice(len(numbers), p=odds)]
+        points = self._scenes[number].points.get(share, np.empty(0))
+        shape = self._scenes[number].grey.shape
+        row, col = rng.choice(points) if len(points) else rng.uniform(0, shape)
         return number, row, col, False
 
-    def _restage(
-        self,
-        grey: np.ndarray,
-        classes: np.ndarray,
-        scene: TrainingScene,
-        at_sea: bool,
-        rng: np.random.Generator,
-    ) -> tuple[float, float]:
-        """Adds ships and changes the light. Returns the sea's level, and the noise to add."""
-        # A scene without land is stretched much harder than a port.
-        gains = (0.7, 1.4) if not scene.stretched else (0.6, 8) if at_sea else (0.55, 1.9)
-        gain, noise = log_uniform(rng, *gains), log_uniform(rng, 0.3, 4) * (rng.random() < 0.3)
-        sea_level = float(np.median(grey)) if at_sea else scene.sea_level
+    def _odds_of(self, share: str) -> np.ndarray:
+        """The labelled scenes count as one source, and so does each folder of the others."""
+        sizes, sources = [], []
+        for number, scene in self._scenes.items():
+            sizes.append(len(scene.points[share]) if share in scene.points else scene.grey.size)
+            apart = scene.kind != "labelled" and number >= 0
+            sources.append(f"{scene.kind} {apart and self._pieces[number].image.parent}")
+        source = np.unique(sources, return_inverse=True)[1]
+        counts = np.array(sizes if any(sizes) else np.ones(len(sizes)), float)
+        totals = np.bincount(source, counts)[source]
+        weights = [SOURCE_WEIGHTS.get(scene.kind, 1) for scene in self._scenes.values()]
+        odds = weights * counts / np.maximum(totals, FEWEST_POINTS)
+        return odds / odds.sum()
 
-        def hull() -> Hull:
-            return self._hulls[rng.integers(len(self._hulls))]
 
-        if self._hulls and not at_sea and rng.random() < 0.45:
-            for _ in range(1 + grey.size // 6000):
-                augment.moor_ship(grey, classes, hull(), sea_level, rng)
-        if self._hulls and rng.random() < (0.7 if at_sea else 0.4):
-            for _ in range(rng.integers(1, 2 + grey.size // 2000)):
-                augment.paste_ship(grey, classes, hull(), max(9, 8 * noise / gain), rng)
+def relight(
+    grey: np.ndarray, classes: np.ndarray, scene: TrainingScene, at_sea: bool, fleet: Fleet
+) -> tuple[float, float]:
+    """Adds ships and changes the light. Returns the sea's level, and the noise to add."""
+    rng = fleet.rng
+    sea_level = float(np.median(grey)) if at_sea else scene.sea_level
+    # A scene without land is stretched much harder than a port, as far as its roughness allows.
+    room = (25 if at_sea else 240) / max(1, np.percentile(grey, 90 if at_sea else 98) - sea_level)
+    gains = (0.55, float(np.clip(room, 1.9, 6 if at_sea else 4))) if scene.stretched else (0.7, 1.4)
+    gain, noise = log_uniform(rng, *gains), log_uniform(rng, 0.3, 4) * (rng.random() < 0.2)
 
-        above, gamma = (grey - sea_level) / 100, 1 if at_sea else log_uniform(rng, 0.75, 1.3)
-        if not at_sea and rng.random() < 0.5:  # other paint and other ground, on the same shapes
-            above *= np.exp(0.3 * augment.smooth_field(len(grey), log_uniform(rng, 6, 30), rng))
-        level = sea_level + (rng.uniform(-8, 8) if rng.random() < 0.7 else rng.uniform(-16, 64))
-        grey[:] = level + 100 * gain * np.sign(above) * np.abs(above) ** gamma
-        return level, noise
+    # Along a beach, a moored ship would look like surf.
+    if scene.kind == "labelled" and not at_sea and rng.random() < 0.6:
+        for _ in range(2 + grey.size // 6000):
+            moor_ship(grey, classes, fleet, sea_level)
+    if (classes == WATER).any() and rng.random() < (0.7 if at_sea else 0.5):
+        for _ in range(rng.integers(1, 2 + grey.size // 2000)):
+            paste_ship(grey, classes, fleet, max(6, 12 / gain), noise / gain)
+
+    above, gamma = (grey - sea_level) / 100, 1 if at_sea else log_uniform(rng, 0.75, 1.3)
+    if not at_sea and rng.random() < 0.5:  # other paint and other ground, on the same shapes
+        above *= np.exp(0.3 * augment.smooth_field(len(grey), log_uniform(rng, 6, 30), rng))
+    level = sea_level + (rng.uniform(-8, 8) if rng.random() < 0.7 else rng.uniform(-16, 64))
+    grey[:] = level + 100 * gain * np.sign(above) * np.abs(above) ** gamma
+    return level, noise

@@ -10,8 +10,10 @@ import torch
 from shipdet_engine.errors import OutputError
 from shipdet_engine.storage import write_atomically
 
-BEST, HISTORY, STATE = "best.safetensors", "history.json", "resume.pt"
+BEST, LAST = "best.safetensors", "last.safetensors"
+HISTORY, STATE = "history.json", "resume.pt"
 FORMAT_VERSION = 1
+UNSTATED = {"land": [], "unlabelled": [], "validate_empty": [], "span": [0, 1]}  # by release 0.1.0
 
 
 class RunFolder:
@@ -23,7 +25,7 @@ class RunFolder:
 
     def saved_state(self) -> dict[str, Any] | None:
         if not (self.path / STATE).exists():
-            for name in (BEST, HISTORY):
+            for name in (BEST, LAST, HISTORY):
                 if (self.path / name).exists():
                     raise OutputError(f"{self.path / name}: already exists; choose another folder")
             return None
@@ -34,19 +36,20 @@ class RunFolder:
             raise OutputError(f"{self.path / STATE}: damaged, or not a saved run") from None
         if version != FORMAT_VERSION:
             raise OutputError(f"{self.path / STATE}: format {version} needs a newer shipdet-engine")
+        run = UNSTATED | run
         if differing := [name for name, value in self._run.items() if run.get(name) != value]:
             cause = f"holds a run that differs in {', '.join(differing)}; choose another folder"
             raise OutputError(f"{self.path}: {cause}")
         return saved["trainer"]
 
-    def save(self, trainer: dict[str, Any], best: bytes | None = None) -> None:
+    def save(self, trainer: dict[str, Any], checkpoints: dict[str, bytes] | None = None) -> None:
         """The state goes last: a run that is killed before it repeats the rest identically."""
         record = {"format_version": FORMAT_VERSION, "run": self._run, "history": self.history}
         buffer = io.BytesIO()
         torch.save(record | {"trainer": trainer}, buffer)
         try:
-            if best:
-                write_atomically(self.path / BEST, best)
+            for name, checkpoint in (checkpoints or {}).items():
+                write_atomically(self.path / name, checkpoint)
             if self.history:
                 write_atomically(self.path / HISTORY, json.dumps(record, indent=2).encode() + b"\n")
             write_atomically(self.path / STATE, buffer.getvalue())

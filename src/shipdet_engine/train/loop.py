@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from shipdet_engine.models.network import Network
 from shipdet_engine.train.crops import Crop
-from shipdet_engine.train.losses import LOSSES, window_disagreement
+from shipdet_engine.train.halos import halo_disagreement
+from shipdet_engine.train.losses import LOSSES
 from shipdet_engine.train.recipes import Phase, Recipe, Sampler
 from shipdet_engine.train.scenes import SHIP
 
@@ -23,13 +24,17 @@ class Course:
     phases: list[Phase]
     steps: int
     seed: int
+    span: tuple[float, float] = (0, 1)  # the part of the recipe that these steps cover
+
+    def progress(self, step: int) -> float:
+        return self.span[0] + (self.span[1] - self.span[0]) * step / self.steps
 
 
 class Trainer:
     def __init__(self, network: Network, course: Course, sampler: Sampler, device: str) -> None:
         self.network, self.course, self.device, self.steps_done = network, course, device, 0
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._sampler, self._optimiser = sampler, course.recipe.optimiser(network)
+        self.sampler, self._optimiser = sampler, course.recipe.optimiser(network)
         self._mixed = device == "cuda"
         wide = not self._mixed or torch.cuda.is_bf16_supported(including_emulation=False)
         self._half = torch.bfloat16 if wide else torch.float16
@@ -37,19 +42,16 @@ class Trainer:
 
     def step(self) -> float:
         """Returns the loss."""
-        course, recipe, network, step = (
-            self.course,
-            self.course.recipe,
-            self.network,
-            self.steps_done,
-        )
-        phase = next(phase for phase in course.phases if step < phase.until * course.steps)
+        course, network, step = self.course, self.network, self.steps_done
+        recipe, progress = course.recipe, course.progress(step)
+        phase = next(phase for phase in course.phases if progress < phase.until)
+        rising = (step + 1) / max(1, recipe.warm_up * course.steps)
         for group in self._optimiser.param_groups:
-            group["lr"] = recipe.rate * group["share"] * recipe.schedule(step, course.steps)
+            group["lr"] = recipe.rate * group["share"] * min(rising, recipe.schedule(progress))
         network.train(not phase.settling)
         torch.manual_seed(course.seed << 32 | step)
 
-        crops = self._sampler.batch(step, phase.side, phase.batch)
+        crops = self.sampler.batch(step, phase.side, phase.batch)
         grey, classes = (
             torch.from_numpy(np.stack(layers))[:, None].to(self.device)
             for layers in ([crop.grey for crop in crops], [crop.classes for crop in crops])
@@ -58,7 +60,7 @@ class Trainer:
             logits = self._logits(grey)
             loss = LOSSES[recipe.loss](logits, classes)
             if phase.settling:
-                loss = loss + window_disagreement(self._logits, grey, logits.detach())
+                loss = loss + halo_disagreement(network, self._logits, grey, logits)
             self._descend(loss)
         self._mine_false_alarms(crops, logits.detach(), classes)
         self.steps_done += 1
@@ -66,13 +68,13 @@ class Trainer:
 
     def state(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return parts | {"step": self.steps_done, "mistakes": list(self._sampler.mistakes)}
+        return parts | {"step": self.steps_done, "mistakes": list(self.sampler.mistakes)}
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             if state[name]:  # a run that moves between a CPU and a GPU may have no scaler
                 part.load_state_dict(state[name])
-        self._sampler.mistakes.extend(state["mistakes"])
+        self.sampler.mistakes.extend(state["mistakes"])
         self.steps_done = state["step"]
 
     def _parts(self) -> dict[str, Any]:
@@ -98,7 +100,7 @@ class Trainer:
         peaks, places = logits.masked_fill(excused, -math.inf).flatten(1).max(dim=1)
         for crop, peak, place in zip(crops, peaks.tolist(), places.tolist(), strict=True):
             if peak > 0:
-                self._sampler.remember_false_alarm(crop, *divmod(place, len(crop.grey)))
+                self.sampler.remember_false_alarm(crop, *divmod(place, len(crop.grey)))
 
 
 def bytes_for_a_step(network: Network, phase: Phase) -> int:

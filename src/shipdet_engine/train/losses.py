@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shipdet_engine.kernels.windows import CELL
 from shipdet_engine.train.scenes import SHIP, UNSURE
 
 # The authors' values.
@@ -34,29 +33,6 @@ def entropy_iou(logits: Tensor, classes: Tensor) -> Tensor:
     weights = (classes != UNSURE) * (1 + ship)
     entropy = functional.binary_cross_entropy_with_logits(logits, ship, weights)
     return 5 * entropy + soft_iou(logits, classes)
-
-
-def window_disagreement(run: Callable[[Tensor], Tensor], grey: Tensor, logits: Tensor) -> Tensor:
-    """How far a small window, on each crop's busiest part, strays from what the whole crop gave.
-
-    It teaches the network to need little halo, which is most of what a screen spends.
-    """
-    inner = logits[..., 2 * CELL : -2 * CELL, 2 * CELL : -2 * CELL]
-    busy = functional.avg_pool2d(inner.sigmoid(), 2 * CELL, stride=CELL)
-    places = [divmod(place, busy.shape[-1]) for place in busy.flatten(1).argmax(1).tolist()]
-
-    def windows(crops: Tensor) -> Tensor:
-        moved = (
-            crop[:, CELL * (1 + row) :, CELL * (1 + col) :]
-            for crop, (row, col) in zip(crops, places, strict=True)
-        )
-        return torch.stack([crop[:, : 4 * CELL, : 4 * CELL] for crop in moved])
-
-    core = slice(CELL, -CELL)
-    found, wanted = run(windows(grey))[..., core, core], windows(logits)[..., core, core]
-    shares, entropy = wanted.sigmoid(), functional.binary_cross_entropy_with_logits
-    excess = entropy(found, shares, reduction="sum") - entropy(wanted, shares, reduction="sum")
-    return excess / (shares.sum() + 100)
 
 
 def _overlap(logits: Tensor, classes: Tensor) -> Tensor:

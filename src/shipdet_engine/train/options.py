@@ -10,6 +10,7 @@ from shipdet_engine.errors import SettingsError
 RECIPE_NAMES = ("default", "paper")
 LOSS_NAMES = ("entropy-iou", "focal-iou", "focal", "soft-iou")
 BUNDLED = "bundled"
+SCENE_LISTS = ("empty", "land", "unlabelled", "validate_empty", "clouds")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class TrainOptions:
     data: Sequence[Path]
     validate: Sequence[Path] = ()
     empty: Sequence[Path] = ()
+    land: Sequence[Path] = ()
+    unlabelled: Sequence[Path] = ()
+    validate_empty: Sequence[Path] = ()
     clouds: Sequence[Path] = ()
     band: int | str | None = None
     range: tuple[float, float] | None = None
@@ -31,6 +35,7 @@ class TrainOptions:
     rate: float | None = None
     batch: int | None = None
     crop: int | None = None
+    span: Sequence[float] = (0, 1)
     checks: int = 10
     seed: int = 0
 
@@ -40,7 +45,10 @@ class TrainOptions:
                 raise SettingsError(f"{name} {value}: must be above 0")
         if not 0 <= self.seed < 2**31:
             raise SettingsError(f"seed {self.seed}: must be 0 to {2**31 - 1}")
+        if not 0 <= self.span[0] < self.span[1] <= 1:
+            raise SettingsError("span {:g} {:g}: must rise, within 0 to 1".format(*self.span))
         if self.start and (self.architecture or self.layout):
             raise SettingsError(f"{self.start}: decides the architecture and layout by itself")
-        if self.clouds and self.recipe == "paper":
-            raise SettingsError("the paper's recipe lays no cloud; leave out --clouds")
+        for name in ("clouds", "unlabelled"):
+            if getattr(self, name) and self.recipe == "paper":
+                raise SettingsError(f"the paper's recipe cannot use --{name}; leave it out")

@@ -16,6 +16,7 @@ from shipdet_engine.kernels.device import Host
 from shipdet_engine.kernels.tiles import Scaling, Strip
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
+from shipdet_engine.train.scenes import Kind
 
 LONGEST_SIDE = 2048
 HELD_OUT_EVERY = 10
@@ -31,13 +32,14 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Piece:
-    """Without a `pair`, the image has no ships."""
+    """Only a labelled piece has a `pair`."""
 
     image: Path
     pair: Pair | None
     rows: slice
     cols: slice
     settings: Settings
+    kind: Kind = "labelled"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -64,13 +66,15 @@ class Piece:
         return Pixels(grey, ships, _is_stretch(scaling) and not self.settings.range)
 
 
-def pieces_of(image: Path, pair: Pair | None, settings: Settings) -> list[Piece]:
+def pieces_of(
+    image: Path, pair: Pair | None, settings: Settings, kind: Kind = "labelled"
+) -> list[Piece]:
     def cuts(length: int) -> list[slice]:
         count = -(-length // LONGEST_SIDE)
         return [slice(*ends) for ends in pairwise(i * length // count for i in range(count + 1))]
 
     places = product(*map(cuts, shape_of(image, settings.band)))
-    return [Piece(image, pair, rows, cols, settings) for rows, cols in places]
+    return [Piece(image, pair, rows, cols, settings, kind) for rows, cols in places]
 
 
 def split_data(

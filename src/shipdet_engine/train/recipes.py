@@ -17,6 +17,7 @@ from shipdet_engine.train.tiles import TileSampler
 Sampler = CropSampler | TileSampler
 PAPER_EPOCHS, PAPER_BATCH = 1500, 8
 CROP_STEPS, CROP_PIXELS = 16_000, 1 << 16
+DECAY = 0.7  # the share of the steps over which the rate falls to nothing
 RARE = -4  # the logit that a new network starts from
 
 
@@ -25,7 +26,7 @@ class Phase:
     until: float  # share of the steps
     side: int
     batch: int
-    settling: bool = False  # BatchNorm's statistics are frozen, and windows must agree with crops
+    settling: bool = False  # BatchNorm's statistics are frozen, and narrow halos are taught
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,13 @@ class Recipe:
     loss: str
     rate: float
     warm_up: float  # share of the steps
+    schedule: Callable[[float], float]  # from the share of the steps done to that of the rate
     as_published: bool  # else it uses the network's training hooks, clips, and tunes the threshold
     initialise: Callable[[Network], None]
     optimiser: Callable[[Network], torch.optim.Optimizer]  # each group's `share` scales the rate
     phases: Callable[[Network], list[Phase]]
     sampler: Callable[[list[Piece], list[Cloud], int, int], Sampler]  # then the seed and steps
     steps: Callable[[list[Piece], Phase], int]
-
-    def schedule(self, step: int, steps: int) -> float:
-        rising = (step + 1) / max(1, self.warm_up * steps)
-        return min(rising, (1 + math.cos(math.pi * step / steps)) / 2)
 
 
 @torch.no_grad()
@@ -74,10 +72,10 @@ def _growing_crops(network: Network) -> list[Phase]:
     if network.crop_step is None:
         return [Phase(1, network.tile, max(4, CROP_PIXELS // network.tile**2))]
     return [
-        Phase(0.3, 64, 16),
-        Phase(0.72, 96, 10),
-        Phase(0.95, 128, 5, True),
-        Phase(1, 208, 2, True),
+        Phase(0.45, 64, 8),
+        Phase(0.75, 80, 6),
+        Phase(0.95, 112, 3, True),
+        Phase(1, 160, 2, True),
     ]
 
 
@@ -86,6 +84,7 @@ RECIPES = {
         loss="entropy-iou",
         rate=2e-3,
         warm_up=0.02,
+        schedule=lambda done: min(1, (1 - done) / DECAY),
         as_published=False,
         initialise=_quiet_start,
         optimiser=_adamw,
@@ -97,6 +96,7 @@ RECIPES = {
         loss="focal-iou",
         rate=0.05,
         warm_up=0,
+        schedule=lambda done: (1 + math.cos(math.pi * done)) / 2,
         as_published=True,
         initialise=_xavier,
         optimiser=lambda net: torch.optim.Adagrad([{"params": net.parameters(), "share": 1}]),

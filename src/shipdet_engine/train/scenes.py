@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
 
+# A scene without a mask has no ships, or no water either, or may have boats that nobody labelled.
+Kind = Literal["labelled", "empty", "land", "unlabelled"]
 WATER, SHIP, UNSURE = 1, 2, 3  # pixel classes; 0 is any other background
 EIGHT_WAYS = np.ones((3, 3), bool)
 BRIGHT = 12  # grey levels above the water
@@ -42,16 +45,23 @@ class Cloud:
 class TrainingScene:
     """Grey levels from 0 to 255, scaled as for inference, with a ship mask."""
 
-    def __init__(self, grey: np.ndarray, ships: np.ndarray, stretched: bool = True) -> None:
-        self.grey, self.stretched = grey.astype(np.float32), stretched
+    def __init__(
+        self, grey: np.ndarray, ships: np.ndarray, stretched: bool = True, kind: Kind = "labelled"
+    ) -> None:
+        self.grey, self.stretched, self.kind = grey.astype(np.float32), stretched, kind
         self.sea_level = float(np.percentile(grey, 3))
         dark = ndimage.grey_opening(self.grey, size=15) < self.sea_level + 20
         spread = ndimage.morphological_gradient(self.grey, size=7)
         water = dark & (spread < 8) & (self.grey < self.sea_level + 25)
 
         self.classes = np.zeros(grey.shape, np.uint8)
-        self.classes[water] = WATER
-        self.classes[_unlabelled_boats(self.grey, water, ships)] = UNSURE
+        if kind == "empty":  # with no boat to mistake them for, waves and whitecaps are water too
+            level = ndimage.uniform_filter(self.grey, 7)
+            water |= ndimage.maximum_filter(level, 7) < self.sea_level + 35
+        if kind != "land":
+            self.classes[water] = WATER
+        if kind in ("labelled", "unlabelled"):
+            self.classes[_unlabelled_boats(self.grey, water, ships)] = UNSURE
         self.classes[ships] = SHIP
 
         self.labels, _ = ndimage.label(ships, EIGHT_WAYS)
@@ -62,7 +72,16 @@ class TrainingScene:
             "ship": np.reshape(ndimage.center_of_mass(ships, self.labels, seen), (-1, 2)),
             "water": np.argwhere(ndimage.minimum_filter(water, 41))[::50].copy(),
             "shore": np.argwhere(ndimage.maximum_filter(water, 9) & (spread > 40))[::5].copy(),
+            "speck": self._specks(ndimage.maximum_filter(dark, 5)),
         }
+
+    def _specks(self, near_dark: np.ndarray) -> np.ndarray:
+        """Small bright things that are known not to be ships, those that stand out most."""
+        rise = ndimage.white_tophat(self.grey, size=9)
+        peaks = (rise == ndimage.maximum_filter(rise, 15)) & (rise > LEAST_CONTRAST)
+        places = np.argwhere(peaks & near_dark & (self.classes <= WATER))
+        standing = (rise / (2 + ndimage.uniform_filter(rise, 21)))[tuple(places.T)]
+        return places[np.argsort(-standing)[: self.grey.size // 3000]]
 
     def _cut_hulls(self, rim: int = 4) -> list[Hull]:
         """Those bright enough to paste. On the way, invisible ships are taken out of the loss."""

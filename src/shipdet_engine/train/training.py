@@ -4,7 +4,7 @@ import copy
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,18 +21,21 @@ from shipdet_engine.models.network import Network
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import check_folder, sha256
-from shipdet_engine.train.folder import RunFolder
+from shipdet_engine.train.crops import CropSampler
+from shipdet_engine.train.folder import BEST, LAST, RunFolder
 from shipdet_engine.train.loop import Course, Trainer, bytes_for_a_step
-from shipdet_engine.train.options import BUNDLED, TrainOptions
+from shipdet_engine.train.mining import sweep
+from shipdet_engine.train.options import BUNDLED, SCENE_LISTS, TrainOptions
 from shipdet_engine.train.pieces import LONGEST_SIDE, Piece, pieces_of, split_data
 from shipdet_engine.train.recipes import RECIPES, Phase
-from shipdet_engine.train.scenes import Cloud
+from shipdet_engine.train.scenes import Cloud, Kind
 from shipdet_engine.train.validation import validate, validation_sample
 
 SAVE_EVERY_SECONDS = 60
 FINE_TUNING = 0.5  # of the recipe's rate
 # Crops are far richer in ships than scenes are, so the best threshold is seldom the trained one.
-THRESHOLDS = (0.0, *(sign * step / 2 for step in range(1, 9) for sign in (1, -1)))
+THRESHOLDS = (0.0, *(sign * step / 2 for step in range(1, 13) for sign in (1, -1)))
+CURVE = ("touched", "false_alarms", "empty_alarms", "merit")
 
 
 @dataclass(frozen=True)
@@ -49,26 +52,33 @@ class Training:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         settings, network = Settings(options.band, options.range), _network_of(options)
         pieces, held_out = split_data(options.data, options.validate, settings, warn)
-        pieces += [piece for path in options.empty for piece in pieces_of(path, None, settings)]
+
+        def unmasked(paths: Sequence[Path], kind: Kind) -> list[Piece]:
+            return [piece for path in paths for piece in pieces_of(path, None, settings, kind)]
+
+        pieces += unmasked(options.empty, "empty") + unmasked(options.land, "land")
+        pieces += unmasked(options.unlabelled, "unlabelled")
+        held_out += unmasked(options.validate_empty, "empty")
         course = _course_of(options, network, pieces)
         if self.device == "cpu":  # a GPU says when it is full, but Linux just kills the process
             _check_memory(network, course.phases)
         clouds = [read_cloud(path) for path in options.clouds]
-        self._sample = validation_sample(held_out, options.seed, network.tile)
+        self._sample = validation_sample(held_out, options.seed, network.crop_step or network.tile)
         if not any(piece.ships.any() for piece in self._sample):
             raise SceneError(f"{held_out[0].image}: no ship to validate on; use --validate")
 
         sampler = course.recipe.sampler(pieces, clouds, options.seed, course.steps)
         self.trainer, self.steps = Trainer(network, course, sampler, self.device), course.steps
-        self._fine_tuning = bool(options.start)
+        self._fine_tuning = bool(options.start) and not course.span[0]
         self._checks = {
             math.ceil(self.steps * (n + 1) / options.checks) for n in range(options.checks)
         }
+        self._sweeps = set() if course.recipe.as_published else self._checks.copy()
+        if options.start and self._sweeps:
+            self._sweeps.add(0)
         # Not paths or bytes, so that a run can move to another machine, and a file be mended.
         files = [(p.image.name, p.shape) for p in (*pieces, *held_out)]
-        named = {
-            name: [path.name for path in getattr(options, name)] for name in ("empty", "clouds")
-        }
+        named = {name: [path.name for path in getattr(options, name)] for name in SCENE_LISTS}
         run = asdict(options) | named | {"data": sha256(json.dumps(files).encode())}
         run |= {
             "validate": len(held_out),
@@ -84,7 +94,8 @@ class Training:
 
     @property
     def best(self) -> dict[str, Any] | None:
-        return max(self.folder.history, key=lambda scores: scores["iou"], default=None)
+        history = self.folder.history
+        return max(history, key=lambda scores: scores.get("merit", scores["iou"]), default=None)
 
     def __iter__(self) -> Iterator[Step]:
         try:
@@ -96,30 +107,45 @@ class Training:
         trainer, saved_at = self.trainer, time.monotonic()
         # A starting checkpoint competes too, so the best is never worse than it.
         if self._fine_tuning and trainer.steps_done == 0 and not self.folder.history:
-            first, checkpoint = self._validate()
-            self.folder.save(trainer.state(), checkpoint)
+            first, files = self._validate()
+            self.folder.save(trainer.state(), files)
             yield Step(0, None, first)
         while trainer.steps_done < self.steps:
+            if trainer.steps_done in self._sweeps:
+                self._sweep()
             loss = trainer.step()
             if not math.isfinite(loss):
                 cause = f"the loss is {loss} at step {trainer.steps_done}; lower --rate"
                 raise ModelError(f"{self.folder.path}: {cause}")
-            scores, best = self._validate() if trainer.steps_done in self._checks else (None, None)
+            scores, files = self._validate() if trainer.steps_done in self._checks else (None, {})
             if scores or time.monotonic() > saved_at + SAVE_EVERY_SECONDS:
-                self.folder.save(trainer.state(), best)
+                self.folder.save(trainer.state(), files)
                 saved_at = time.monotonic()
             yield Step(trainer.steps_done, loss, scores)
 
-    def _validate(self) -> tuple[dict[str, Any], bytes | None]:
-        """The scores, and a checkpoint if they are the best. Its threshold is made 0.5."""
+    def _sweep(self) -> None:
+        trainer, step = self.trainer, self.trainer.steps_done
+        assert isinstance(trainer.sampler, CropSampler)
+        torch.manual_seed(step)
+        scenes, rng = (
+            trainer.sampler.scenes(step),
+            np.random.default_rng([trainer.course.seed, step, 1]),
+        )
+        trainer.sampler.mistakes.extend(sweep(trainer.network.eval(), scenes, rng, self.device))
+
+    def _validate(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """The scores, and the checkpoints to write. The best one's threshold is made 0.5."""
         network = copy.deepcopy(self.trainer.network)
         thresholds = THRESHOLDS[:1] if self.trainer.course.recipe.as_published else THRESHOLDS
-        threshold, accuracy = validate(network, self._sample, thresholds, self.device)
-        scores = {"step": self.trainer.steps_done, "shift": -threshold, **accuracy.as_record()}
+        curve = validate(network, self._sample, thresholds, self.device)
+        threshold = max(curve, key=lambda each: curve[each]["merit"])
+        scores = {"step": self.trainer.steps_done, "shift": -threshold, **curve[threshold]}
+        scores["curve"] = [[-each, *map(curve[each].get, CURVE)] for each in sorted(curve)]
         self.folder.history.append(scores)
+        files = {LAST: as_safetensors(network)}
         assert network.head.bias is not None
         network.head.bias.data -= threshold
-        return scores, as_safetensors(network) if self.best is scores else None
+        return scores, files | ({BEST: as_safetensors(network)} if self.best is scores else {})
 
 
 def _network_of(options: TrainOptions) -> Network:
@@ -162,7 +188,9 @@ def _course_of(options: TrainOptions, network: Network, pieces: list[Piece]) -> 
             raise SettingsError(f"crop {options.crop}: this {network.title} takes {sides}")
         phases = [Phase(1, options.crop, phases[0].batch)]
     phases = [replace(phase, batch=options.batch or phase.batch) for phase in phases]
-    return Course(recipe, phases, options.steps or recipe.steps(pieces, phases[0]), options.seed)
+    first, last = options.span
+    steps = options.steps or math.ceil((last - first) * recipe.steps(pieces, phases[0]))
+    return Course(recipe, phases, steps, options.seed, (first, last))
 
 
 def _check_memory(network: Network, phases: list[Phase]) -> None:

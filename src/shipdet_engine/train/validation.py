@@ -1,58 +1,92 @@
-"""Scores a network in training on held-out pieces, tiled as inference tiles them."""
+"""Scores a network in training on held-out pieces, with and without ships."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
+from scipy import ndimage
 
-from shipdet_engine.engine.grid import OVERLAP, Grid
+from shipdet_engine.engine.grid import OVERLAP, spans
 from shipdet_engine.metrics.accuracy import Accuracy, Truth
 from shipdet_engine.metrics.masks import ship_mask
 from shipdet_engine.models.network import Network
 from shipdet_engine.train.pieces import Piece, Pixels
+from shipdet_engine.train.scenes import EIGHT_WAYS
 
 MOST_PIXELS = 16 << 20
+# Real scenes hold far more empty sea and land for each ship than a validation set does.
+EMPTY_WEIGHT = 3
 
 
-def validation_sample(pieces: list[Piece], seed: int, tile: int) -> list[Pixels]:
+def validation_sample(pieces: list[Piece], seed: int, least_side: int) -> list[Pixels]:
     """Pieces in a seeded order, up to a size. Those without ships may fill only half of it."""
     sample: list[Pixels] = []
-    pixels = 0
+    pixels = [0, 0]  # without ships, and with them
     for index in np.random.default_rng(seed).permutation(len(pieces)):
         piece = pieces[index].read()
-        if piece.ships.any() or pixels < MOST_PIXELS // 2:
+        if (has_ships := bool(piece.ships.any())) or pixels[0] < MOST_PIXELS // 2:
             sample.append(piece)
-            pixels += math.prod(max(side, tile) for side in piece.grey.shape)
-        if pixels >= MOST_PIXELS:
+            pixels[has_ships] += math.prod(max(side, least_side) for side in piece.grey.shape)
+        if sum(pixels) >= MOST_PIXELS:
             break
     return sample
 
 
 def validate(
     network: Network, sample: list[Pixels], thresholds: Sequence[float], device: str
-) -> tuple[float, Accuracy]:
-    """The threshold logit with the best IoU, and the scores there."""
-    scores: dict[float, Accuracy] = defaultdict(Accuracy)
+) -> dict[float, dict[str, Any]]:
+    """The scores at each threshold logit. The paper's measures are of the pieces with ships."""
+    accuracy: dict[float, Accuracy] = defaultdict(Accuracy)
+    counts: dict[float, Counter[str]] = defaultdict(Counter)
     for piece in sample:
         logits, truth = scene_logits(network.eval(), piece.grey, device), Truth(piece.ships)
         for threshold in thresholds:
-            scores[threshold] += truth.score(ship_mask(logits, threshold))
-    return max(scores.items(), key=lambda each: each[1].as_record()["iou"])
+            mask = ship_mask(logits, threshold)
+            touched, false = touches(piece.ships, mask)
+            if piece.ships.any():
+                accuracy[threshold] += truth.score(mask)
+                counts[threshold].update(touched=touched, false_alarms=false)
+            else:
+                counts[threshold].update(empty_alarms=false, empty_pixels=mask.size)
+    return {each: _record(accuracy[each], counts[each]) for each in thresholds}
+
+
+def touches(ships: np.ndarray, found: np.ndarray) -> tuple[int, int]:
+    """The ships that a detection touches, and the detections that touch no ship."""
+    (truth, _), (labels, count) = (ndimage.label(mask, EIGHT_WAYS) for mask in (ships, found))
+    both = ships & found
+    return len(np.unique(truth[both])), count - len(np.unique(labels[both]))
+
+
+def _record(accuracy: Accuracy, counts: Counter[str]) -> dict[str, Any]:
+    """IoU alone would follow the large ships, and hardly notice a false alarm of a few pixels."""
+    record = accuracy.as_record()
+    record |= {n: counts[n] for n in ("touched", "false_alarms", "empty_alarms", "empty_pixels")}
+    false = counts["false_alarms"] + EMPTY_WEIGHT * counts["empty_alarms"]
+    f1 = 2 * counts["touched"] / (accuracy.ships + counts["touched"] + false)
+    return record | {"merit": math.sqrt(f1 * record["iou"])}
 
 
 @torch.no_grad()
 def scene_logits(network: Network, grey: np.ndarray, device: str) -> np.ndarray:
-    side, logits = network.tile, np.empty(grey.shape, np.float32)
-    grid = Grid.over(grey.shape, side, OVERLAP)
-    padded = np.pad(grey, [(0, max(0, side - n)) for n in grey.shape], "symmetric")
-    places, batch = list(product(grid.rows, grid.cols)), max(1, (512 // side) ** 2)
+    """Tiled as inference tiles it, but a network that takes crops is spared a tile's padding."""
+    sides, run = [network.tile] * 2, network.logits
+    if step := network.crop_step:
+        counts = np.array([len(spans(n, network.tile, OVERLAP)) for n in grey.shape])
+        least = (grey.shape + OVERLAP * (counts - 1)) / counts
+        sides, run = [step * math.ceil(side / step) for side in least], network.crop_logits
+    (tall, wide), axes = sides, list(zip(grey.shape, sides, strict=True))
+    padded = np.pad(grey, [(0, max(0, side - n)) for n, side in axes], "symmetric")
+    places = list(product(*(spans(n, side, min(OVERLAP, side // 2)) for n, side in axes)))
+    logits, batch = np.empty(grey.shape, np.float32), max(1, 512**2 // (tall * wide))
     for first in range(0, len(places), batch):
         chosen = places[first : first + batch]
-        tiles = np.stack([padded[r.start :][:side, c.start :][:, :side] for r, c in chosen])
-        found = network.logits(torch.from_numpy(tiles)[:, None].to(device))[:, 0].cpu().numpy()
+        tiles = np.stack([padded[r.start :][:tall, c.start :][:, :wide] for r, c in chosen])
+        found = run(torch.from_numpy(tiles)[:, None].to(device))[:, 0].cpu().numpy()
         for (rows, cols), tile in zip(chosen, found, strict=True):
             logits[rows.owned, cols.owned] = tile[rows.owned_in_tile, cols.owned_in_tile]
     return logits

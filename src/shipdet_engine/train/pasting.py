@@ -1,0 +1,113 @@
+"""Puts ships into a training crop: real hulls and drawn ones, in open water and along quays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from shipdet_engine.data.hulls import Drawing, beam_of, draw_ship
+from shipdet_engine.train.augment import log_uniform, redraw, turn
+from shipdet_engine.train.scenes import SHIP, WATER, Hull
+
+DRAWN_SHARE = 0.55
+LENGTHS_M, USUAL_PIXEL_M = (28, 380), 9
+# A ship must stand out from the water's roughness at its brightest pixel, and over its whole hull.
+LEAST_PEAK, LEAST_NORM = 4, 16
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The ships that one crop can be given. `zoom` is 1 at the real hulls' own pixel size."""
+
+    hulls: list[Hull]
+    zoom: float
+    rng: np.random.Generator
+
+    def ship(self, heading: float, moored: bool = False) -> Drawing:
+        rng = self.rng
+        if self.hulls and rng.random() > DRAWN_SHARE:
+            zoom = max(0.22, self.zoom * log_uniform(rng, 0.7 if moored else 0.35, 1.2))
+            return Drawing(*redraw(self.hulls[rng.integers(len(self.hulls))], zoom, heading))
+        pixel_m = USUAL_PIXEL_M / self.zoom
+        shortest = max(70 if moored else LENGTHS_M[0], 1.8 * pixel_m)
+        length_m = log_uniform(rng, shortest, LENGTHS_M[1])
+        length, beam = length_m / pixel_m, beam_of(length_m, rng) / pixel_m
+        cranes = int(rng.integers(1, 6)) if moored and length > 18 and rng.random() < 0.4 else 0
+        consort = length < 24 and rng.random() < (0.25 if moored else 0.04)
+        blur = log_uniform(rng, 0.3, 0.6 + 0.7 * min(self.zoom, 1) ** 2)
+        drawn = draw_ship(length, beam, heading, blur, rng, cranes, consort)
+        return Drawing(drawn.glow * log_uniform(rng, 35, 120), drawn.cover)
+
+
+def paste_ship(
+    grey: np.ndarray, classes: np.ndarray, fleet: Fleet, least_peak: float, noise: float = 0
+) -> None:
+    """On open water, and bright enough to tell from its waves and the `noise` that is to come."""
+    rng = fleet.rng
+    ship = fleet.ship(heading := rng.uniform(0, 2 * np.pi))
+    side, mask = len(ship.glow), ship.cover > 0.5
+    if side >= len(grey) or mask.sum() < 2:
+        return
+    for top, left in rng.integers(len(grey) - side + 1, size=(4, 2)):
+        box = np.s_[top : top + side, left : left + side]
+        if (classes[box][ship.cover > 0] == WATER).all():
+            break
+    else:
+        return
+    near = np.s_[max(0, top - 8) : top + side + 8, max(0, left - 8) : left + side + 8]
+    rough = np.hypot(grey[near][classes[near] == WATER].std(), noise)
+    faintest = max(
+        max(least_peak, LEAST_PEAK * rough) / ship.glow.max(),
+        LEAST_NORM * rough / np.linalg.norm(ship.glow),
+    )
+    glow = ship.glow * max(log_uniform(rng, 0.2, 1.6), faintest * rng.uniform(1, 1.6))
+    grey[box] += glow
+    if rng.random() < 0.35:
+        offsets = np.indices(grey.shape).T - (np.array([top, left]) + side // 2)
+        astern, abeam = (offsets @ turn(heading)).T
+        grey += np.percentile(glow[mask], 75) * _wake(astern, abeam, np.sqrt(mask.sum()), rng)
+    classes[box][ship.cover > 0] = 0
+    classes[box][mask] = SHIP
+
+
+def _wake(
+    astern: np.ndarray, abeam: np.ndarray, size: float, rng: np.random.Generator
+) -> np.ndarray:
+    """As a share of the ship's brightness. Taken for hull, a wake drags the centroid astern."""
+    behind = (astern / size).clip(0)
+    width = size * rng.uniform(0.08, 0.2) * (1 + behind * rng.uniform(0, 0.2)) + 0.4
+    foam = np.exp(-((abeam / width) ** 2) / 2 - behind / log_uniform(rng, 1, 5))
+    foam *= rng.uniform(0.3, 1) * (1 + 0.2 * rng.standard_normal(foam.shape))
+    arms = np.exp(-((np.abs(abeam) - astern * rng.uniform(0.1, 0.35)) ** 2) / 3 - behind / 8)
+    return behind.clip(max=1) ** 2 * (foam + rng.uniform(-0.1, 0.12) * arms)
+
+
+def moor_ship(grey: np.ndarray, classes: np.ndarray, fleet: Fleet, sea_level: float) -> None:
+    """Paste a ship alongside a straight stretch of shore, where most real ones are missed."""
+    dark, rng = grey < sea_level + 25, fleet.rng
+    slopes = np.gradient(ndimage.gaussian_filter(dark.astype(np.float32), 4))
+    free = ndimage.maximum_filter(classes, 13) == WATER
+    free[:8] = free[-8:] = free[:, :8] = free[:, -8:] = False
+    # A straight edge, blurred by 4 pixels, has a slope of 0.1.
+    berths = np.argwhere(
+        free & dark & ~ndimage.minimum_filter(dark, 3) & (np.hypot(*slopes) > 0.088)
+    )
+    if not len(berths):
+        return
+    berth = berths[rng.integers(len(berths))]
+    seaward = np.arctan2(*(slope[tuple(berth)] for slope in slopes[::-1]))
+    ship = fleet.ship(seaward + rng.choice([-0.5, 0.5]) * np.pi, moored=True)
+    glow, cover = ship.glow, ship.cover
+    side, mask, normal = len(glow), cover > 0.5, turn(seaward)[:, 0]
+    if mask.sum() < 14:
+        return
+    half_beam = -((np.argwhere(mask) - side // 2) @ normal).min()
+    top, left = np.round(berth + normal * (half_beam - rng.uniform(0, 2)) - side // 2).astype(int)
+    box = np.s_[top : top + side, left : left + side]
+    if min(top, left) < 0 or dark[box].shape != mask.shape:
+        return
+    if dark[box][mask].mean() < 0.75 or (classes[box][cover > 0] > WATER).any():
+        return
+    grey[box] = np.maximum(grey[box], (sea_level + glow * rng.uniform(0.7, 1.4)) * (cover > 0))
+    classes[box][cover > 0] = 0
+    classes[box][mask] = SHIP
