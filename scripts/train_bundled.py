@@ -20,7 +20,7 @@ from shipdet_engine.train.options import TrainOptions
 from shipdet_engine.train.training import Training
 
 # The part of the recipe that each stage ends at, and its steps.
-STAGES = ((0.4, 4000), (0.75, 3000), (1.0, 2000))
+STAGES = ((0.4, 3600), (0.75, 3000), (1.0, 1700))
 
 
 def options_of(data: Path, work: Path, **course: object) -> TrainOptions:

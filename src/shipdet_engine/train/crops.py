@@ -52,6 +52,7 @@ class CropSampler:
         self._scenes: dict[int, TrainingScene] = {}
         self._hulls: list[Hull] = []
         self._odds: dict[str, np.ndarray] = {}
+        self._reviewed = False
         self.mistakes: deque[Spot] = deque(maxlen=3000)
 
     def scenes(self, step: int) -> dict[int, TrainingScene]:
@@ -80,7 +81,8 @@ class CropSampler:
             number: scene or self._read(self._pieces[number]) for number, scene in kept.items()
         } | self._cloud_scenes
         self._hulls = [hull for scene in self._scenes.values() for hull in scene.hulls]
-        self._odds = {share: self._odds_of(share) for share in SHARES}
+        self._odds = {share: self._odds_of(share) for share in (*SHARES, "rejected")}
+        self._reviewed = any(len(scene.points["rejected"]) for scene in self._scenes.values())
 
     @staticmethod
     def _read(piece: Piece) -> TrainingScene:
@@ -124,6 +126,8 @@ class CropSampler:
         return Crop(grey.clip(0, 255), classes, (number, centre[0], centre[1], clouded), view)
 
     def _spot(self, share: str, rng: np.random.Generator) -> Spot:
+        if share == "mistake" and self._reviewed and rng.random() < 0.5:
+            share = "rejected"
         if share == "mistake" and (held := [s for s in self.mistakes if s[0] in self._scenes]):
             return held[rng.integers(len(held))]
         numbers, odds = list(self._scenes), self._odds[share]
@@ -154,10 +158,13 @@ def relight(
     """Adds ships and changes the light. Returns the sea's level, and the noise to add."""
     rng = fleet.rng
     sea_level = float(np.median(grey)) if at_sea else scene.sea_level
-    # A scene without land is stretched much harder than a port, as far as its roughness allows.
-    room = (25 if at_sea else 240) / max(1, np.percentile(grey, 90 if at_sea else 98) - sea_level)
-    gains = (0.55, float(np.clip(room, 1.9, 6 if at_sea else 4))) if scene.stretched else (0.7, 1.4)
-    gain, noise = log_uniform(rng, *gains), log_uniform(rng, 0.3, 4) * (rng.random() < 0.2)
+    # Calm sea is stretched harder than a port, and rough sea, or land with no sea, less hard.
+    room = (10 if at_sea else 240) / max(1, np.percentile(grey, 90 if at_sea else 98) - sea_level)
+    least = 0.35 if scene.kind in ("land", "unlabelled") else 0.55
+    gains = (
+        (least, float(np.clip(room, 1.8, 6 if at_sea else 3))) if scene.stretched else (0.7, 1.4)
+    )
+    gain, noise = log_uniform(rng, *gains), log_uniform(rng, 0.3, 3) * (rng.random() < 0.2)
 
     # Along a beach, a moored ship would look like surf.
     if scene.kind == "labelled" and not at_sea and rng.random() < 0.6:
@@ -165,11 +172,11 @@ def relight(
             moor_ship(grey, classes, fleet, sea_level)
     if (classes == WATER).any() and rng.random() < (0.7 if at_sea else 0.5):
         for _ in range(rng.integers(1, 2 + grey.size // 2000)):
-            paste_ship(grey, classes, fleet, max(6, 12 / gain), noise / gain)
+            paste_ship(grey, classes, fleet, max(5, 9 / gain), noise / gain)
 
     above, gamma = (grey - sea_level) / 100, 1 if at_sea else log_uniform(rng, 0.75, 1.3)
     if not at_sea and rng.random() < 0.5:  # other paint and other ground, on the same shapes
         above *= np.exp(0.3 * augment.smooth_field(len(grey), log_uniform(rng, 6, 30), rng))
-    level = sea_level + (rng.uniform(-8, 8) if rng.random() < 0.7 else rng.uniform(-16, 64))
+    level = sea_level + (rng.uniform(-5, 5) if rng.random() < 0.8 else rng.uniform(-16, 50))
     grey[:] = level + 100 * gain * np.sign(above) * np.abs(above) ** gamma
     return level, noise

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from shipdet_engine.data.labelled import Pair, find_pairs, shape_of, splits_of
-from shipdet_engine.engine.scaling import choose_scaling, grey_levels
+from shipdet_engine.engine.scaling import grey_levels
 from shipdet_engine.errors import SceneError
 from shipdet_engine.kernels.device import Host
 from shipdet_engine.kernels.tiles import Scaling, Strip
@@ -20,7 +20,6 @@ from shipdet_engine.train.scenes import Kind
 
 LONGEST_SIDE = 2048
 HELD_OUT_EVERY = 10
-AS_IT_IS = 0, 255
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class Pixels:
     grey: np.ndarray
     ships: np.ndarray
     stretched: bool
+    rejected: np.ndarray | None = None  # by a review, as are the undecided
+    undecided: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -50,20 +51,22 @@ class Piece:
         """NUDT-SIRST-Sea's patches overlap, and are named SCENE-ROW-COLUMN."""
         if self.pair and self.pair.is_patch:
             return str(self.image.with_name(re.sub(r"-\d+-\d+$", "", self.image.stem)))
-        return str(self.pair.mask if self.pair else self.image)  # bands may share a mask
+        return self.pair.origin if self.pair else str(self.image)
 
     def read(self) -> Pixels:
         band = self.settings.band
         with closing(open_scene(self.pair.scene(band) if self.pair else self.image, band)) as scene:
-            scaling = choose_scaling(scene.source, Host(), self.settings.range)
             strip = scene.source.read(self.rows.start, self.rows.stop)
-        ships = (
-            self.pair.truth(self.rows)[:, self.cols] if self.pair else np.zeros(self.shape, bool)
-        )
         valid = None if strip.valid is None else strip.valid[:, self.cols]
+        scaling = Scaling(*self.settings.range or ()).for_type(strip.pixels.dtype)
         grey = grey_levels(Host(), Strip(strip.pixels[:, self.cols], valid), scaling)
-        ships = ships.copy() if valid is None else ships & valid
-        return Pixels(grey, ships, _is_stretch(scaling) and not self.settings.range)
+        if not (pair := self.pair):
+            return Pixels(grey, np.zeros(self.shape, bool), scaling.low is None)
+        ships, rejected, undecided = (
+            layer(self.rows)[:, self.cols] & (valid is None or valid)
+            for layer in (pair.truth, pair.rejected, pair.undecided)
+        )
+        return Pixels(grey, ships, scaling.low is None, rejected, undecided)
 
 
 def pieces_of(
@@ -84,7 +87,7 @@ def split_data(
 
     def listed(path: Path, split: str | None) -> list[Piece]:
         pieces = []
-        for pair in find_pairs([path], split):
+        for pair in find_pairs([path], split, settings.band):
             if cause := pair.misfit(settings.band):
                 warn(cause)
             else:
@@ -109,7 +112,3 @@ def split_data(
         cause = "too little to both train and validate on; give other scenes as --validate"
         raise SceneError(f"{data[0]}: {cause}")
     return training, validation
-
-
-def _is_stretch(scaling: Scaling) -> bool:
-    return (scaling.low, scaling.high) != AS_IT_IS

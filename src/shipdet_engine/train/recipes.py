@@ -10,6 +10,7 @@ from torch import nn
 
 from shipdet_engine.models.network import Network
 from shipdet_engine.train.crops import CropSampler
+from shipdet_engine.train.muon import MuonAdamW
 from shipdet_engine.train.pieces import Piece
 from shipdet_engine.train.scenes import Cloud
 from shipdet_engine.train.tiles import TileSampler
@@ -56,7 +57,7 @@ def _xavier(network: Network) -> None:
             nn.init.xavier_normal_(module.weight)
 
 
-def _adamw(network: Network) -> torch.optim.Optimizer:
+def _muon(network: Network) -> torch.optim.Optimizer:
     groups = defaultdict(list)
     for name, parameter in network.named_parameters():
         groups[network.rate_of(name), 0.05 if parameter.ndim > 1 else 0.0].append(parameter)
@@ -64,7 +65,7 @@ def _adamw(network: Network) -> torch.optim.Optimizer:
         {"params": members, "share": share, "weight_decay": decay}
         for (share, decay), members in groups.items()
     ]
-    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
+    return MuonAdamW(settings, betas=(0.9, 0.99), fused=True)
 
 
 def _growing_crops(network: Network) -> list[Phase]:
@@ -87,7 +88,7 @@ RECIPES = {
         schedule=lambda done: min(1, (1 - done) / DECAY),
         as_published=False,
         initialise=_quiet_start,
-        optimiser=_adamw,
+        optimiser=_muon,
         phases=_growing_crops,
         sampler=CropSampler,
         steps=lambda pieces, phase: CROP_STEPS,

@@ -46,8 +46,15 @@ class TrainingScene:
     """Grey levels from 0 to 255, scaled as for inference, with a ship mask."""
 
     def __init__(
-        self, grey: np.ndarray, ships: np.ndarray, stretched: bool = True, kind: Kind = "labelled"
+        self,
+        grey: np.ndarray,
+        ships: np.ndarray,
+        stretched: bool = True,
+        rejected: np.ndarray | None = None,
+        undecided: np.ndarray | None = None,
+        kind: Kind = "labelled",
     ) -> None:
+        rejected = np.zeros_like(ships) if rejected is None else rejected
         self.grey, self.stretched, self.kind = grey.astype(np.float32), stretched, kind
         self.sea_level = float(np.percentile(grey, 3))
         dark = ndimage.grey_opening(self.grey, size=15) < self.sea_level + 20
@@ -57,11 +64,13 @@ class TrainingScene:
         self.classes = np.zeros(grey.shape, np.uint8)
         if kind == "empty":  # with no boat to mistake them for, waves and whitecaps are water too
             level = ndimage.uniform_filter(self.grey, 7)
-            water |= ndimage.maximum_filter(level, 7) < self.sea_level + 35
+            water |= ndimage.maximum_filter(level, 7) < self.sea_level + 22
         if kind != "land":
             self.classes[water] = WATER
         if kind in ("labelled", "unlabelled"):
-            self.classes[_unlabelled_boats(self.grey, water, ships)] = UNSURE
+            self.classes[_unlabelled_boats(self.grey, water, ships | rejected)] = UNSURE
+        if undecided is not None:
+            self.classes[undecided] = UNSURE
         self.classes[ships] = SHIP
 
         self.labels, _ = ndimage.label(ships, EIGHT_WAYS)
@@ -72,6 +81,7 @@ class TrainingScene:
             "ship": np.reshape(ndimage.center_of_mass(ships, self.labels, seen), (-1, 2)),
             "water": np.argwhere(ndimage.minimum_filter(water, 41))[::50].copy(),
             "shore": np.argwhere(ndimage.maximum_filter(water, 9) & (spread > 40))[::5].copy(),
+            "rejected": np.argwhere(rejected),
             "speck": self._specks(ndimage.maximum_filter(dark, 5)),
         }
 
@@ -104,12 +114,12 @@ class TrainingScene:
         return found
 
 
-def _unlabelled_boats(grey: np.ndarray, water: np.ndarray, ships: np.ndarray) -> np.ndarray:
+def _unlabelled_boats(grey: np.ndarray, water: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Bright specks in open water. Many are unlabelled small boats, so the loss leaves them out."""
     islands, _ = ndimage.label(~water, EIGHT_WAYS)
     small = np.bincount(islands.ravel()) < 450
     small[0] = False
-    small[islands[ships]] = False
+    small[islands[known]] = False
     bright = np.zeros_like(small)
     bright[islands[ndimage.white_tophat(grey, size=15) > BRIGHT]] = True
     return (small & bright)[islands]

@@ -43,10 +43,11 @@ def validate(
     accuracy: dict[float, Accuracy] = defaultdict(Accuracy)
     counts: dict[float, Counter[str]] = defaultdict(Counter)
     for piece in sample:
-        logits, truth = scene_logits(network.eval(), piece.grey, device), Truth(piece.ships)
+        logits = scene_logits(network.eval(), piece.grey, device)
+        truth = Truth(piece.ships, piece.undecided)
         for threshold in thresholds:
             mask = ship_mask(logits, threshold)
-            touched, false = touches(piece.ships, mask)
+            touched, false = touches(piece.ships, mask, piece.undecided)
             if piece.ships.any():
                 accuracy[threshold] += truth.score(mask)
                 counts[threshold].update(touched=touched, false_alarms=false)
@@ -55,11 +56,13 @@ def validate(
     return {each: _record(accuracy[each], counts[each]) for each in thresholds}
 
 
-def touches(ships: np.ndarray, found: np.ndarray) -> tuple[int, int]:
-    """The ships that a detection touches, and the detections that touch no ship."""
+def touches(
+    ships: np.ndarray, found: np.ndarray, undecided: np.ndarray | None = None
+) -> tuple[int, int]:
+    """The ships that a detection touches, and the detections that touch nothing that may be one."""
     (truth, _), (labels, count) = (ndimage.label(mask, EIGHT_WAYS) for mask in (ships, found))
-    both = ships & found
-    return len(np.unique(truth[both])), count - len(np.unique(labels[both]))
+    excused = ships if undecided is None else ships | undecided
+    return len(np.unique(truth[ships & found])), count - len(np.unique(labels[excused & found]))
 
 
 def _record(accuracy: Accuracy, counts: Counter[str]) -> dict[str, Any]:
