@@ -1,8 +1,8 @@
-"""Train the bundled model, calibrate and screen it, and write all of it into the package.
+"""Verify a checkpoint, calibrate and screen it, and write all of it into the package.
 
-    python scripts/train_bundled.py SEN2SHIPS BACKGROUNDS WORK
+    python scripts/bundle.py DATA WORK
 
-Training resumes from the folder WORK. docs/model.md says where the other two come from.
+WORK is the folder that `train_bundled.py` left, and docs/model.md describes DATA.
 """
 
 import argparse
@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import sen2ships
 import torch
-from tqdm import tqdm
 
 from shipdet_engine import bundled
 from shipdet_engine.calib.calibration import Calibration
@@ -22,10 +21,11 @@ from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import write_atomically
 from shipdet_engine.train.augment import lay_cloud
 from shipdet_engine.train.folder import BEST
-from shipdet_engine.train.options import TrainOptions
-from shipdet_engine.train.training import Training, read_cloud
+from shipdet_engine.train.training import read_cloud
 
 PIXEL_SIZE_M = 8.5  # the middle of the training ports' range on the ground
+PIXEL_RANGE_M = (5.0, 30.0)
+SURF_EVERY = 9  # the dates are much alike, and each takes a tile
 # INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
 KEPT_IN_FLOAT = ("conv0_0.0", "conv1_0.0")
 SCOUT_STEPS = 16_000
@@ -44,32 +44,15 @@ def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Train the bundled model.")
-    for name in ("SEN2SHIPS", "BACKGROUNDS", "WORK"):
+    parser = argparse.ArgumentParser(description="Bundle a trained model.")
+    for name in ("DATA", "WORK"):
         parser.add_argument(name.lower(), type=Path, metavar=name)
-    parser.add_argument("--start", metavar="MODEL", help="default: from scratch")
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    ports, work = options.sen2ships, options.work
-    clouds = sen2ships.chips(options.backgrounds, sen2ships.CLOUDS)
-
-    torch.set_flush_denormal(True)
-    plan = TrainOptions(
-        [ports / name for name in sen2ships.TRAINING],
-        [ports / name for name in sen2ships.VALIDATION],
-        sen2ships.chips(options.backgrounds, sen2ships.COASTS),
-        clouds,
-        start=options.start,
-        steps=options.steps,
-        checks=1,
-        seed=options.seed,
+    ports, backgrounds, work = (
+        options.data / "sen2ships",
+        options.data / "backgrounds",
+        options.work,
     )
-    training = Training(plan, work, print)
-    for _ in tqdm(
-        training, total=training.steps, initial=training.trainer.steps_done, disable=None
-    ):
-        pass
     write_atomically(bundled.WEIGHTS, as_safetensors(load_network(work / BEST), torch.float16))
 
     held_out = sen2ships.bands(ports, sen2ships.VALIDATION)
@@ -77,11 +60,21 @@ def main() -> None:
     for graph in draft.manifest.graphs:
         assert graph.gate
         graph.gate["on"] = "the validation ports"
-    scenes = [*sen2ships.bands(ports, sen2ships.TRAINING), *cloud_scenes(clouds, work), *plan.empty]
+    draft = draft.changed(
+        pixel_size_m=PIXEL_SIZE_M, pixel_range_m=PIXEL_RANGE_M, stretch_8_bit=True
+    )
+    look_alikes, _ = sen2ships.look_alikes(options.data / "look-alikes", work)
+    look_alikes["surf"] = look_alikes["surf"][::SURF_EVERY]
+    scenes = [
+        *sen2ships.bands(ports, sen2ships.TRAINING),
+        *cloud_scenes(sen2ships.chips(backgrounds, sen2ships.CLOUDS), work),
+        *sen2ships.chips(backgrounds, sen2ships.COASTS),
+        *(path for paths in look_alikes.values() for path in paths),
+    ]
     calibration = Calibration(draft, scenes, held_out, Settings(), print)
     calibration.add_int8(KEPT_IN_FLOAT)
     calibration.add_screen(SCOUT_STEPS)
-    bundled.save_draft(calibration.draft.changed(pixel_size_m=PIXEL_SIZE_M))
+    bundled.save_draft(calibration.draft)
 
 
 if __name__ == "__main__":

@@ -1,138 +1,162 @@
-"""Score the bundled model on the four test sets of its model card.
+"""Score the bundled model on the test sets of its model card, at several thresholds.
 
-python scripts/score_bundled.py SEN2SHIPS BACKGROUNDS [--engine ENGINE]
+    python scripts/score_bundled.py DATA [--engine ENGINE] [--validation]
+
+`--validation` takes the data that choices may be made on, in place of the test data.
 """
 
 import argparse
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import rasterio
 import sen2ships
-from scipy import ndimage
+import trials
+from PIL import Image
+from scipy import ndimage, spatial
 
 from shipdet_engine import Detector
-from shipdet_engine.data.labelled import find_pairs, shape_of
-from shipdet_engine.metrics.accuracy import Accuracy, Truth
+from shipdet_engine.data.labelled import Pair, find_pairs, shape_of
+from shipdet_engine.metrics.accuracy import Truth
+from shipdet_engine.metrics.masks import logit_of
 from shipdet_engine.scene.settings import Settings
-from shipdet_engine.train import augment
 from shipdet_engine.train.pieces import Piece
-from shipdet_engine.train.scenes import BRIGHT, Cloud, Hull, TrainingScene
+from shipdet_engine.train.scenes import EIGHT_WAYS, Hull, TrainingScene
 from shipdet_engine.train.training import read_cloud
+from shipdet_engine.train.validation import touches
 
-SIDE, PATCH, SPACING = 1024, 128, 128
-PASTED_TILES, CLOUDY_EVERY = 12, 3
-WATER_BELOW = 25  # grey levels above the sea
-
-
-def scenes_of(paths: list[Path]) -> list[TrainingScene]:
-    scenes = []
-    for pair in find_pairs(paths):
-        rows, cols = (slice(0, length) for length in shape_of(pair.image))
-        scenes.append(TrainingScene(**vars(Piece(pair.image, pair, rows, cols, Settings()).read())))
-    return scenes
+THRESHOLDS = (0.05, 0.2, 0.5, 0.8, 0.95)
+LARGE, COARSER = 60, 3  # a large ship's pixels, and the side of the squares that are averaged
 
 
-def lone_ships(near_infrared: TrainingScene) -> np.ndarray:
-    """Those with only water from 3 to 8 pixels away. Nearer than that is their own glow."""
-    scene, lone = near_infrared, np.zeros(near_infrared.grey.shape, bool)
-    for label, tight in enumerate(ndimage.find_objects(scene.labels), 1):
-        box = tuple(slice(max(0, side.start - 8), side.stop + 8) for side in tight)
-        distance = ndimage.distance_transform_edt(scene.labels[box] != label)
-        if scene.grey[box][(distance > 3) & (distance <= 8)].max() < scene.sea_level + WATER_BELOW:
-            lone[box] |= distance == 0
-    return lone
+class Scores:
+    """Each row is a ratio of two sums, at each threshold."""
+
+    def __init__(self, detector: Detector) -> None:
+        self._detector = detector
+        self.rows = defaultdict[str, np.ndarray](lambda: np.zeros((len(THRESHOLDS), 2)))
+
+    def masks(self, scene: Path | np.ndarray) -> list[np.ndarray]:
+        logits = self._detector.detect(scene, logits=True).logits
+        assert logits is not None
+        return [logits > logit_of(threshold) for threshold in THRESHOLDS]
+
+    def add(self, row: str, masks: list[np.ndarray], sums: Callable[[np.ndarray], tuple]) -> None:
+        self.rows[row] += [sums(mask) for mask in masks]
+
+    def port(self, pair: Pair) -> None:
+        ships, masks = pair.truth(), self.masks(pair.image)
+        labels, count = ndimage.label(ships, EIGHT_WAYS)
+        for number, mask in enumerate(masks):
+            score, (touched, false) = Truth(ships).score(mask), touches(ships, mask)
+            detections = ndimage.label(mask, EIGHT_WAYS)[1]
+            for row, sums in {
+                "ports: ships touched (recall)": (touched, count),
+                "ports: detections on a ship (precision)": (detections - false, detections),
+                "ports: Pd": (score.found, score.ships),
+                "ports: Fa x 1e6": (score.false_pixels, score.pixels / 1e6),
+                "ports: IoU": (score.intersection, score.union),
+            }.items():
+                self.rows[row][number] += sums
+
+        height, width = np.array(ships.shape) // COARSER
+        whole = np.s_[: height * COARSER, : width * COARSER]
+        averaged = (
+            pixels_of(pair.image)[whole].reshape(height, COARSER, width, COARSER).mean((1, 3))
+        )
+        large = np.flatnonzero(np.bincount(labels.ravel())[1:] >= LARGE) + 1
+        for number, coarse in enumerate(self.masks(averaged)):
+            found = np.intersect1d(large, labels[masks[number]])
+            kept = np.isin(found, labels[whole][coarse.repeat(COARSER, 0).repeat(COARSER, 1)])
+            self.rows["large ships still found at 30 m"][number] += kept.sum(), len(found)
+
+    def look_alike(self, kind: str, path: Path) -> None:
+        row = f"{kind}: detections a megapixel"
+        self.add(row, self.masks(path), lambda m: (ndimage.label(m, EIGHT_WAYS)[1], m.size / 1e6))
+
+    def pasted(self, sea: np.ndarray, hulls: list[Hull], rng: np.random.Generator) -> None:
+        pixels, ships, lengths = trials.with_hulls(sea, hulls, rng)
+        for number, mask in enumerate(self.masks(pixels)):
+            found = np.isin(np.arange(len(lengths)) + 1, ships[mask])
+            for row, chosen in (("", found), (", under 50 m", found[lengths < 50])):
+                self.rows[f"pasted hulls found{row}"][number] += chosen.sum(), len(chosen)
+
+    def clouded(self, pixels: np.ndarray, ships: np.ndarray) -> None:
+        masks, count = self.masks(pixels), ndimage.label(ships, EIGHT_WAYS)[1]
+        self.add("among cloud: hulls found", masks, lambda m: (touches(ships, m)[0], count))
+        row = "among cloud: false alarms a megapixel"
+        self.add(row, masks, lambda m: (touches(ships, m)[1], m.size / 1e6))
 
 
-def empty_waters(scenes: list[TrainingScene]) -> list[np.ndarray]:
-    """Squares of water with no label and nothing bright enough to be an unlabelled boat."""
-    found = []
-    for scene in scenes:
-        for top, left in np.ndindex(*(np.array(scene.grey.shape) // PATCH)):
-            box = np.s_[top * PATCH : (top + 1) * PATCH, left * PATCH : (left + 1) * PATCH]
-            water = scene.grey[box]
-            dark = water.max() < scene.sea_level + WATER_BELOW
-            if dark and 0 < np.ptp(water) < BRIGHT and not scene.labels[box].any():
-                found.append(np.pad(water, (0, SIDE - PATCH), "symmetric"))
-    return found
+def pixels_of(path: Path) -> np.ndarray:
+    return np.asarray(Image.open(path))
 
 
-def pasted(
-    hulls: list[Hull], waters: list[np.ndarray], clouds: list[Cloud]
-) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Ships at half size, which is the paper's. A ship is left out where cloud mostly hides it."""
-    rng = np.random.default_rng(0)
-    for number in range(PASTED_TILES):
-        grey, opacity = waters[rng.integers(len(waters))].copy(), np.zeros((SIDE, SIDE))
-        cloudy, ships = number % CLOUDY_EVERY == 0, np.zeros(grey.shape, bool)
-        if cloudy:
-            cloud, view = (
-                clouds[rng.integers(len(clouds))].opacity,
-                augment.random_view(rng, 3, True),
-            )
-            centre = rng.uniform(0, cloud.shape)
-            opacity = augment.resample(cloud, view, centre, SIDE, 1, "mirror") * rng.uniform(0.4, 1)
-        for place in np.ndindex(SIDE // SPACING, SIDE // SPACING):
-            glow, cover = augment.redraw(
-                hulls[rng.integers(len(hulls))], 0.5, rng.uniform(0, 2 * np.pi)
-            )
-            top, left = np.array(place) * SPACING + rng.integers(SPACING - len(glow), size=2)
-            box, mask = np.s_[top : top + len(glow), left : left + len(glow)], cover > 0.5
-            if ndimage.label(mask, np.ones((3, 3)))[1] == 1 and opacity[box][mask].max() < 0.5:
-                grey[box] += glow
-                ships[box] |= mask
-        grey = (grey + opacity * (220 - grey)).clip(0, 255).round().astype(np.uint8)
-        yield "under cloud" if cloudy else "clear", grey, ships
+def hulls_of(pair: Pair) -> list[Hull]:
+    rows, cols = (slice(0, length) for length in shape_of(pair.image))
+    return TrainingScene(**vars(Piece(pair.image, pair, rows, cols, Settings()).read())).hulls
+
+
+def size_errors(detector: Detector, pixel_m: float, work: Path, rng: np.random.Generator) -> str:
+    pixels, drawn = trials.drawn_fleet(pixel_m, rng)
+    grid = rasterio.Affine(pixel_m, 0, 500_000, 0, -pixel_m, 4_800_000)
+    path = work / "fleet.tif"
+    with rasterio.open(path, "w", "GTiff", *pixels.shape, 1, "EPSG:32632", grid, "uint16") as file:
+        file.write(pixels, 1)
+    ships = detector.detect(path).ships
+    distances, nearest = spatial.KDTree(np.c_[ships.row, ships.col]).query(drawn[:, :2])
+    sizes = drawn[found := distances < 5, 2:]
+    errors = np.c_[ships.length_m, ships.width_m][nearest[found]] - sizes
+    measures = np.median([errors / pixel_m, abs(errors) / pixel_m, abs(errors) / sizes], axis=1)
+    return f"drawn hulls at {pixel_m} m, {found.sum()} of {len(drawn)} found; median error of " + (
+        "; of ".join(
+            "{}: {:+.2f} px, in size {:.2f} px or {:.1%}".format(name, *each)
+            for name, each in zip(("length", "width"), measures.T, strict=True)
+        )
+    )
+
+
+def score(detector: Detector, data: Path, validation: bool, work: Path) -> None:
+    names, clouds = sen2ships.TEST, sen2ships.TEST_CLOUDS
+    look_alikes = {f.name: sorted(f.glob("*.tif")) for f in sorted(data.glob("look-alikes/test/*"))}
+    if validation:
+        names, clouds = sen2ships.VALIDATION, sen2ships.CLOUDS[:1]
+        look_alikes = sen2ships.look_alikes(data / "look-alikes", work)[1]
+    scores, rng = Scores(detector), np.random.default_rng(int(validation))
+
+    hulls = defaultdict[str, list[Hull]](list)  # by band
+    for pair in find_pairs(sen2ships.bands(data / "sen2ships", names)):
+        scores.port(pair)
+        hulls[pair.image.stem] += hulls_of(pair)
+    for kind, paths in look_alikes.items():
+        for path in paths:
+            scores.look_alike(kind, path)
+            if kind == "sea" or (kind == "surf" and trials.is_clear(pixels_of(path))):
+                scores.pasted(pixels_of(path), hulls[path.stem[-3:]], rng)
+    pictures = [read_cloud(path) for path in sen2ships.chips(data / "backgrounds", clouds)]
+    for pixels, ships in trials.among_clouds(hulls["B08"], pictures, rng):
+        scores.clouded(pixels, ships)
+
+    print(f"{'threshold':42}", *(f"{each:8}" for each in THRESHOLDS), "  at 0.5")
+    for row, sums in scores.rows.items():
+        ratios = sums[:, 0] / sums[:, 1].clip(1e-9)
+        usual = "  {:.0f} of {:.5g}".format(*sums[THRESHOLDS.index(0.5)])
+        print(f"{row:42}", *(f"{each:8.3f}" for each in ratios), usual)
+    for pixel_m in (10, 30):
+        print(size_errors(detector, pixel_m, work, rng))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Score the bundled model.")
-    for name in ("SEN2SHIPS", "BACKGROUNDS"):
-        parser.add_argument(name.lower(), type=Path, metavar=name)
+    parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--engine", type=Path)
+    parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
-    detector, scores = Detector(options.engine), defaultdict[str, Accuracy](Accuracy)
-
-    def mask_of(scene: Path | np.ndarray) -> np.ndarray:
-        mask = detector.detect(scene, mask=True).mask
-        assert mask is not None
-        return mask
-
-    paths = sen2ships.bands(options.sen2ships, sen2ships.TEST)
-    scenes = dict(zip(paths, scenes_of(paths), strict=True))
-    for path, scene in scenes.items():
-        found, lone = mask_of(path), lone_ships(scenes[path.with_name("B08.tif")])
-        for name in ("test ports", f"test ports, {path.stem}"):
-            scores[name] += Truth(scene.labels > 0).score(found)
-        for name in ("their lone ships (Pd only)", f"their lone ships (Pd only), {path.stem}"):
-            scores[name] += Truth(lone).score(found)
-
-    held_out = [
-        *scenes.values(),
-        *scenes_of(sen2ships.bands(options.sen2ships, sen2ships.VALIDATION)),
-    ]
-    hulls, waters = (
-        [hull for scene in held_out for hull in scene.hulls],
-        empty_waters([*scenes.values()]),
-    )
-    clouds = [read_cloud(p) for p in sen2ships.chips(options.backgrounds, sen2ships.TEST_CLOUDS)]
-    for sky, grey, ships in pasted(hulls, waters, clouds):
-        score = Truth(ships).score(mask_of(grey))
-        for name in ("pasted ships", f"pasted ships, {sky}"):
-            scores[name] += score
-    for name, score in sorted(scores.items()):
-        measures = "Pd {pd:.1%}, Fa {0:.1f}e-6, IoU {iou:.3f}".format(
-            score.false_pixels / score.pixels * 1e6, **score.as_record()
-        )
-        print(f"{name}: {score.found} of {score.ships}, {measures}")
-    print(f"{len(hulls)} distinct hulls, {len(waters)} squares of water")
-
-    # As floats these get the stretch of a scene that has no land, which is the hardest.
-    seas, beyond = waters[:: max(1, len(waters) // 6)][:6], np.tri(SIDE, k=-300, dtype=bool)
-    for name, edge in (("empty sea", False), ("empty sea with a nodata edge", True)):
-        counts = [len(detector.detect(np.where(beyond & edge, np.nan, sea))) for sea in seas]
-        print(f"{name}: {counts} detections in {len(seas)} tiles")
+    with tempfile.TemporaryDirectory() as work:
+        score(Detector(options.engine, dense=True), options.data, options.validation, Path(work))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ from scipy import ndimage
 from shipdet_engine import ShipdetError
 from shipdet_engine.data.labelled import Pair
 from shipdet_engine.scene.settings import Settings
-from shipdet_engine.train import augment, crops, pieces
-from shipdet_engine.train.losses import LOSSES, window_disagreement
+from shipdet_engine.train import crops, pasting, pieces
+from shipdet_engine.train.losses import LOSSES
 from shipdet_engine.train.options import LOSS_NAMES, RECIPE_NAMES
+from shipdet_engine.train.pasting import Fleet
 from shipdet_engine.train.pieces import split_data
 from shipdet_engine.train.recipes import RECIPES
 from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull, TrainingScene
@@ -100,25 +101,11 @@ def test_the_papers_losses_by_hand():
     assert found == pytest.approx(expected, rel=1e-4)
 
 
-def test_only_a_network_that_looks_past_a_windows_halo_disagrees_with_it():
-    grey = torch.full((2, 1, 128, 128), -3.0)
-    grey[0, 0, 40:50, 70:90] = grey[1, 0, 80:90, 34:50] = 3
-
-    def near(x):
-        return torch.nn.functional.avg_pool2d(x, 9, 1, 4)
-
-    def far(x):
-        return x - x.mean(dim=(2, 3), keepdim=True) - 3
-
-    assert window_disagreement(near, grey, near(grey)) == pytest.approx(0, abs=1e-5)
-    assert window_disagreement(far, grey, far(grey)) > 1e-3
-
-
 def test_a_wake_is_outside_the_mask_and_dimmer_than_its_ship():
     mask, rng, wakes = np.pad(np.ones((5, 26), bool), 4), np.random.default_rng(0), 0
     for _ in range(40):
         grey, classes = np.zeros((96, 96)), np.full((96, 96), WATER, np.uint8)
-        augment.paste_ship(grey, classes, Hull(mask * np.float32(90), mask), 9, rng)
+        pasting.paste_ship(grey, classes, Fleet([Hull(mask * np.float32(90), mask)], 1, rng), 9)
         astern = grey[ndimage.distance_transform_edt(classes != SHIP) > 4]
         wakes += astern.max() > 1
         assert astern.max() <= grey[classes == SHIP].max(initial=0)
@@ -152,7 +139,7 @@ def test_a_moored_ship_lies_along_its_quay(angle):
     mask, rng = np.pad(np.ones((5, 26), bool), 4), np.random.default_rng(0)
     for _ in range(20):
         if not (classes == SHIP).any():
-            augment.moor_ship(grey, classes, Hull(mask * np.float32(90), mask), 16, rng)
+            pasting.moor_ship(grey, classes, Fleet([Hull(mask * np.float32(90), mask)], 1, rng), 16)
     distances = seaward[classes == SHIP]
     assert -3 < distances.min() < 2 and distances.max() < 10
 
