@@ -10,21 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import sen2ships
-import torch
 
 from shipdet_engine import bundled
 from shipdet_engine.calib.calibration import Calibration
 from shipdet_engine.calib.verification import verify
 from shipdet_engine.export.onnx_options import OnnxOptions
-from shipdet_engine.models.checkpoint import as_safetensors, load_network
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import write_atomically
 from shipdet_engine.train.augment import lay_cloud
 from shipdet_engine.train.folder import BEST
 from shipdet_engine.train.training import read_cloud
 
-PIXEL_SIZE_M = 8.5  # the middle of the training ports' range on the ground
-PIXEL_RANGE_M = (5.0, 30.0)
 SURF_EVERY = 9  # the dates are much alike, and each takes a tile
 # INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
 KEPT_IN_FLOAT = ("conv0_0.0", "conv1_0.0")
@@ -53,16 +49,13 @@ def main() -> None:
         options.data / "backgrounds",
         options.work,
     )
-    write_atomically(bundled.WEIGHTS, as_safetensors(load_network(work / BEST), torch.float16))
+    write_atomically(bundled.WEIGHTS, (work / BEST).read_bytes())
 
     held_out = sen2ships.bands(ports, sen2ships.VALIDATION)
     draft = verify(bundled.WEIGHTS, OnnxOptions(), "fp16", held_out, Settings())
     for graph in draft.manifest.graphs:
         assert graph.gate
         graph.gate["on"] = "the validation ports"
-    draft = draft.changed(
-        pixel_size_m=PIXEL_SIZE_M, pixel_range_m=PIXEL_RANGE_M, stretch_8_bit=True
-    )
     look_alikes, _ = sen2ships.look_alikes(options.data / "look-alikes", work)
     look_alikes["surf"] = look_alikes["surf"][::SURF_EVERY]
     scenes = [

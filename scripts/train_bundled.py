@@ -14,6 +14,7 @@ import torch
 from tqdm import tqdm
 
 from shipdet_engine.models.checkpoint import as_safetensors, load_network
+from shipdet_engine.models.network import TrainedFor
 from shipdet_engine.storage import write_atomically
 from shipdet_engine.train.folder import BEST, LAST
 from shipdet_engine.train.options import TrainOptions
@@ -21,6 +22,8 @@ from shipdet_engine.train.training import Training
 
 # The part of the recipe that each stage ends at, and its steps.
 STAGES = ((0.4, 3600), (0.75, 3000), (1.0, 1700))
+# The pixel size is the middle of the training ports' range on the ground.
+TRAINED_FOR = TrainedFor(stretch_8_bit=True, pixel_size_m=8.5, pixel_range_m=(5.0, 30.0))
 
 
 def options_of(data: Path, work: Path, **course: object) -> TrainOptions:
@@ -57,8 +60,9 @@ def main() -> None:
             for step in tqdm(training, total=steps, initial=training.trainer.steps_done):
                 if step.scores:
                     tqdm.write(json.dumps(step.scores))
-            best = as_safetensors(load_network(folder / BEST), torch.float16)
-            write_atomically(work / BEST, best)
+            best = load_network(folder / BEST)
+            best.trained_for = TRAINED_FOR
+            write_atomically(work / BEST, as_safetensors(best, torch.float16))
         start, first = folder / LAST, last
 
 

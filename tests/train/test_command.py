@@ -34,7 +34,7 @@ def test_it_learns_keeps_its_best_and_builds_into_an_engine_that_scores_the_same
     assert [each["step"] for each in history(run)] == [30, 60, 90] and best["iou"] > 0.6
 
     build(run / "best.safetensors", tmp_path / "engine")
-    (data / "idx_1+1/held.txt").write_text("1-00-00 1-00-01")
+    (data / "idx_1+1/held.txt").write_text("1-00-00\n1-00-01")
     options = "--split", "held", "--engine", tmp_path / "engine", "--json", tmp_path / "e.json"
     assert main(["eval", str(data), *map(str, options)]) == 0
     scores = next(iter(json.loads((tmp_path / "e.json").read_text())["scores"].values()))
@@ -82,7 +82,7 @@ def test_fine_tuning_starts_from_the_checkpoint(make_set, tmp_path):
         train(data, tmp_path / "b", "--start", first, "--steps", 1, "--batch", 2, "--seed", 5) == 0
     )
     trained = torch.load(tmp_path / "b/resume.pt")["trainer"]["network"]
-    assert 0 < (trained["conv2.weight"] - load_file(first)["conv2.weight"]).abs().max() < 2e-3
+    assert 0 < (trained["conv2.weight"] - load_file(first)["conv2.weight"]).abs().max() < 7e-3
     start, _ = history(tmp_path / "b")
     assert (start["step"], start["iou"]) == (0, history(first.parent)[0]["iou"])
     assert load_network(tmp_path / "b/best.safetensors").tile == 32

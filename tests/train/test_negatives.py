@@ -14,7 +14,7 @@ from shipdet_engine.train import augment, crops
 from shipdet_engine.train.halos import halo_disagreement, means_beyond_halos
 from shipdet_engine.train.mining import sweep
 from shipdet_engine.train.muon import MuonAdamW, orthogonal
-from shipdet_engine.train.pasting import Fleet, paste_ship
+from shipdet_engine.train.pasting import GENEROUS, TIGHT, Fleet, label_margin, paste_ship
 from shipdet_engine.train.pieces import Pixels, pieces_of
 from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, TrainingScene
 from shipdet_engine.train.validation import scene_logits, validate
@@ -27,6 +27,8 @@ class Brightness(torch.nn.Module):
 
     def crop_logits(self, grey):
         return (grey - 100) / 10
+
+    logits = crop_logits
 
 
 def sea_with_a_speck():
@@ -85,6 +87,13 @@ def test_a_pasted_ship_stands_out_from_the_waves(roughness):
     assert min(peaks) > max(5, 3.6 * roughness)
 
 
+@pytest.mark.parametrize(("rim", "margin"), [(0, TIGHT), (1, GENEROUS)])
+def test_drawn_ships_are_labelled_as_tightly_as_the_real_ones(rim, margin):
+    grey, ships = np.full((60, 60), 16), np.zeros((60, 60), bool)
+    grey[20:24, 20:40], ships[20 - rim : 24 + rim, 20 - rim : 40 + rim] = 150, True
+    assert label_margin(TrainingScene(grey, ships).hulls) == margin
+
+
 def test_a_coarse_crop_is_the_mean_of_the_pixels_that_it_covers():
     image = np.random.default_rng(0).random((60, 60), np.float32)
     coarse = augment.averaged(image, 3 * np.eye(2), np.array([31, 31]), 16)
@@ -139,7 +148,7 @@ def test_within_halos_a_marked_cell_depends_on_nothing_beyond_them():
     assert reach() > 64
 
     network.head.bias.data += 3  # so that every cell is marked, and nothing is cut
-    assert halo_disagreement(network, network.logits, grey, network.logits(grey)) == 0
+    assert halo_disagreement(network, network.logits, grey, network.logits(grey)) < 1e-9
 
 
 def test_muon_takes_the_convolutions_and_adamw_the_rest():

@@ -1,6 +1,7 @@
 """The data's pieces, the two samplers and the losses."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,12 +12,17 @@ from scipy import ndimage
 
 from shipdet_engine import ShipdetError
 from shipdet_engine.data.labelled import Pair
+from shipdet_engine.engine.scaling import grey_levels
+from shipdet_engine.kernels.device import Host
+from shipdet_engine.kernels.tiles import Scaling, Strip
+from shipdet_engine.models.network import TrainedFor
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.train import crops, pasting, pieces
 from shipdet_engine.train.losses import LOSSES
-from shipdet_engine.train.options import LOSS_NAMES, RECIPE_NAMES
+from shipdet_engine.train.options import LOSS_NAMES, RECIPE_NAMES, TrainOptions
 from shipdet_engine.train.pasting import Fleet
 from shipdet_engine.train.pieces import split_data
+from shipdet_engine.train.preparation import data_of
 from shipdet_engine.train.recipes import RECIPES
 from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, Cloud, Hull, TrainingScene
 from shipdet_engine.train.tiles import TileSampler
@@ -56,7 +62,7 @@ def test_a_mask_that_does_not_fit_is_named_and_left_out(make_set):
     ]
 
 
-def test_a_whole_scene_is_cut_into_pieces_that_share_its_stretch(tmp_path, monkeypatch):
+def test_a_whole_scene_is_cut_into_pieces_that_are_each_scaled_as_a_scene(tmp_path, monkeypatch):
     pixels = np.random.default_rng(0).integers(900, 999, (150, 250)).astype(np.uint16)
     mask = pixels > 995
     pixels[:40, :60] += 20_000
@@ -64,13 +70,20 @@ def test_a_whole_scene_is_cut_into_pieces_that_share_its_stretch(tmp_path, monke
     Image.fromarray(mask.astype(np.uint8)).save(tmp_path / "a.truth.tif")
     with pytest.raises(ShipdetError, match="too little to both train and validate on"):
         split(tmp_path / "a.tif")
-    whole = pieces.pieces_of(tmp_path / "a.tif", None, Settings())[0].read().grey
     monkeypatch.setattr(pieces, "LONGEST_SIDE", 100)
     training, validation = split(tmp_path / "a.tif")
     assert (len(training), len(validation)) == (5, 1)
     for piece in training + validation:
-        np.testing.assert_array_equal(piece.read().grey, whole[piece.rows, piece.cols])
+        alone = grey_levels(Host(), Strip(pixels[piece.rows, piece.cols], None), Scaling())
+        np.testing.assert_array_equal(piece.read().grey, alone)
         np.testing.assert_array_equal(piece.read().ships, mask[piece.rows, piece.cols])
+
+
+@pytest.mark.parametrize(("stretch", "sea"), [(False, 40), (True, 16)])
+def test_8_bit_data_is_scaled_as_its_network_will_get_it(make_set, stretch, sea):
+    network = SimpleNamespace(trained_for=TrainedFor(stretch_8_bit=stretch))
+    for part in data_of(TrainOptions([make_set()]), network, pytest.fail):
+        assert np.median(part[0].read().grey) == pytest.approx(sea, abs=2)
 
 
 def test_unlabelled_boats_and_invisible_ships_are_left_out_of_the_loss():

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import ndimage
 
 FINE = 3  # samples across a pixel
-LABEL_MARGIN = 1.0  # people draw masks about this far outside the hull
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,16 @@ def draw_ship(
     heading: float,
     blur: float,
     rng: np.random.Generator,
+    margin: float = 1.0,
     cranes: int = 0,
     consort: bool = False,
 ) -> Drawing:
-    """Its deck's brightness is about 1. A `consort` is a second ship, end to end with it."""
+    """Its deck's brightness is about 1, and its label reaches `margin` past its hull.
+
+    A `consort` is a second ship, end to end with it.
+    """
     spacing = consort * (length + rng.uniform(3.5, 7))
-    side = int(np.hypot(length + spacing, beam) + 6 * blur + 2 * LABEL_MARGIN) + 2
+    side = int(np.hypot(length + spacing, beam) + 6 * blur + 2 * margin) + 2
     rows, cols = (np.indices((side * FINE,) * 2, np.float32) + 0.5) / FINE - side / 2
     cos, sin = float(np.cos(heading)), float(np.sin(heading))
     astern = rows * cos + cols * sin + rng.uniform(-0.5, 0.5)
@@ -44,7 +47,7 @@ def draw_ship(
         along, bow = astern - middle, rng.uniform(0.3, 1.8) * beam
         hull = _outline(along, abeam, length, beam, bow)
         glow[hull] = _deck(along[hull] / length + 0.5, 2 * abeam[hull] / beam, rng)
-        labelled |= _outline(along, abeam, length + 2 * LABEL_MARGIN, beam + 2 * LABEL_MARGIN, bow)
+        labelled |= _outline(along, abeam, length + 2 * margin, beam + 2 * margin, bow)
     for place in rng.uniform(-0.35, 0.35, cranes) * length:
         boom = (np.abs(astern - place) < length / 70) & (np.abs(abeam) < beam / 2 + 1.5)
         glow[boom] = rng.uniform(1, 2.5)

@@ -7,7 +7,7 @@ import numpy as np
 
 from shipdet_engine.train import augment
 from shipdet_engine.train.augment import log_uniform
-from shipdet_engine.train.pasting import Fleet, moor_ship, paste_ship
+from shipdet_engine.train.pasting import Fleet, label_margin, moor_ship, paste_ship
 from shipdet_engine.train.pieces import Piece
 from shipdet_engine.train.scenes import SHIP, WATER, Cloud, Hull, TrainingScene
 
@@ -52,7 +52,7 @@ class CropSampler:
         self._scenes: dict[int, TrainingScene] = {}
         self._hulls: list[Hull] = []
         self._odds: dict[str, np.ndarray] = {}
-        self._reviewed = False
+        self._reviewed, self._margin = False, 0.0
         self.mistakes: deque[Spot] = deque(maxlen=3000)
 
     def scenes(self, step: int) -> dict[int, TrainingScene]:
@@ -81,6 +81,7 @@ class CropSampler:
             number: scene or self._read(self._pieces[number]) for number, scene in kept.items()
         } | self._cloud_scenes
         self._hulls = [hull for scene in self._scenes.values() for hull in scene.hulls]
+        self._margin = label_margin(self._hulls)
         self._odds = {share: self._odds_of(share) for share in (*SHARES, "rejected")}
         self._reviewed = any(len(scene.points["rejected"]) for scene in self._scenes.values())
 
@@ -109,7 +110,9 @@ class CropSampler:
             classes[cover > 0.5 * min(1, zoom + 0.2)] = SHIP  # a tiny ship keeps its rim
 
         at_sea = bool((classes >= WATER).mean() > 0.9)
-        level, noise = relight(grey, classes, scene, at_sea, Fleet(self._hulls, zoom, rng))
+        level, noise = relight(
+            grey, classes, scene, at_sea, Fleet(self._hulls, zoom, rng, self._margin)
+        )
         cloudy = 0.05 if not at_sea else 0.3 if scene.kind == "labelled" else 0.12
         clouded = bool(self._clouds) and bool(wisp or rng.random() < cloudy)
         if clouded:
@@ -145,7 +148,7 @@ class CropSampler:
             apart = scene.kind != "labelled" and number >= 0
             sources.append(f"{scene.kind} {apart and self._pieces[number].image.parent}")
         source = np.unique(sources, return_inverse=True)[1]
-        counts = np.array(sizes if any(sizes) else np.ones(len(sizes)), float)
+        counts = np.array(sizes if any(sizes) else [s.grey.size for s in self._scenes.values()])
         totals = np.bincount(source, counts)[source]
         weights = [SOURCE_WEIGHTS.get(scene.kind, 1) for scene in self._scenes.values()]
         odds = weights * counts / np.maximum(totals, FEWEST_POINTS)

@@ -13,6 +13,7 @@ DRAWN_SHARE = 0.55
 LENGTHS_M, USUAL_PIXEL_M = (28, 380), 9
 # A ship must stand out from the water's roughness at its brightest pixel, and over its whole hull.
 LEAST_PEAK, LEAST_NORM = 4, 16
+GENEROUS, TIGHT = 1.0, 0.25  # pixels by which a label reaches past its hull
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Fleet:
     hulls: list[Hull]
     zoom: float
     rng: np.random.Generator
+    margin: float = GENEROUS
 
     def ship(self, heading: float, moored: bool = False) -> Drawing:
         rng = self.rng
@@ -35,8 +37,13 @@ class Fleet:
         cranes = int(rng.integers(1, 6)) if moored and length > 18 and rng.random() < 0.4 else 0
         consort = length < 24 and rng.random() < (0.25 if moored else 0.04)
         blur = log_uniform(rng, 0.3, 0.6 + 0.7 * min(self.zoom, 1) ** 2)
-        drawn = draw_ship(length, beam, heading, blur, rng, cranes, consort)
+        drawn = draw_ship(length, beam, heading, blur, rng, self.margin, cranes, consort)
         return Drawing(drawn.glow * log_uniform(rng, 35, 120), drawn.cover)
+
+
+def label_margin(hulls: list[Hull]) -> float:
+    """Drawn ships must be labelled as the real ones are, or the two would conflict."""
+    return TIGHT if hulls and np.median([hull.margin for hull in hulls]) < 0.4 else GENEROUS
 
 
 def paste_ship(

@@ -28,6 +28,13 @@ class Hull:
         (rows, both), (_, cols) = np.cov(np.argwhere(self.mask).T, bias=True)
         return float(np.arctan2(2 * both, rows - cols) / 2)
 
+    @cached_property
+    def margin(self) -> float:
+        """How far its mask reaches past the bright hull, in pixels."""
+        hull = self.glow > np.percentile(self.glow[self.mask], 90) / 2
+        rim = self.mask & ~ndimage.binary_erosion(self.mask, EIGHT_WAYS)
+        return float((self.mask & ~hull).sum() / rim.sum())
+
 
 class Cloud:
     """A picture of bright cloud over darker ground, as an opacity from 0 to 1."""

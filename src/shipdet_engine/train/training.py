@@ -4,35 +4,30 @@ import copy
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from shipdet_engine.bundled import WEIGHTS
 from shipdet_engine.errors import ModelError, SceneError, SettingsError
-from shipdet_engine.kernels.device import Host
-from shipdet_engine.models.checkpoint import ARCHITECTURES, as_safetensors, load_network
-from shipdet_engine.models.network import Network
+from shipdet_engine.models.checkpoint import as_safetensors
 from shipdet_engine.scene.scene import open_scene
-from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import check_folder, sha256
 from shipdet_engine.train.crops import CropSampler
 from shipdet_engine.train.folder import BEST, LAST, RunFolder
-from shipdet_engine.train.loop import Course, Trainer, bytes_for_a_step
+from shipdet_engine.train.loop import Trainer
 from shipdet_engine.train.mining import sweep
-from shipdet_engine.train.options import BUNDLED, SCENE_LISTS, TrainOptions
-from shipdet_engine.train.pieces import LONGEST_SIDE, Piece, pieces_of, split_data
-from shipdet_engine.train.recipes import RECIPES, Phase
-from shipdet_engine.train.scenes import Cloud, Kind
+from shipdet_engine.train.options import SCENE_LISTS, TrainOptions
+from shipdet_engine.train.pieces import LONGEST_SIDE
+from shipdet_engine.train.preparation import check_memory, course_of, data_of, network_of
+from shipdet_engine.train.scenes import Cloud
 from shipdet_engine.train.validation import validate, validation_sample
 
 SAVE_EVERY_SECONDS = 60
-FINE_TUNING = 0.5  # of the recipe's rate
 # Crops are far richer in ships than scenes are, so the best threshold is seldom the trained one.
 THRESHOLDS = (0.0, *(sign * step / 2 for step in range(1, 13) for sign in (1, -1)))
 CURVE = ("touched", "false_alarms", "empty_alarms", "merit")
@@ -50,18 +45,11 @@ class Training:
 
     def __init__(self, options: TrainOptions, output: Path, warn: Callable[[str], None]) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        settings, network = Settings(options.band, options.range), _network_of(options)
-        pieces, held_out = split_data(options.data, options.validate, settings, warn)
-
-        def unmasked(paths: Sequence[Path], kind: Kind) -> list[Piece]:
-            return [piece for path in paths for piece in pieces_of(path, None, settings, kind)]
-
-        pieces += unmasked(options.empty, "empty") + unmasked(options.land, "land")
-        pieces += unmasked(options.unlabelled, "unlabelled")
-        held_out += unmasked(options.validate_empty, "empty")
-        course = _course_of(options, network, pieces)
+        network = network_of(options, warn)
+        pieces, held_out = data_of(options, network, warn)
+        course = course_of(options, network, pieces)
         if self.device == "cpu":  # a GPU says when it is full, but Linux just kills the process
-            _check_memory(network, course.phases)
+            check_memory(network, course.phases)
         clouds = [read_cloud(path) for path in options.clouds]
         self._sample = validation_sample(held_out, options.seed, network.crop_step or network.tile)
         if not any(piece.ships.any() for piece in self._sample):
@@ -146,61 +134,6 @@ class Training:
         assert network.head.bias is not None
         network.head.bias.data -= threshold
         return scores, files | ({BEST: as_safetensors(network)} if self.best is scores else {})
-
-
-def _network_of(options: TrainOptions) -> Network:
-    if options.start:
-        return load_network(WEIGHTS if options.start == BUNDLED else Path(options.start))
-    name = options.architecture or "mtunet"
-    if name not in ARCHITECTURES:
-        raise SettingsError(f"architecture {name}: must be one of {', '.join(ARCHITECTURES)}")
-    kind = ARCHITECTURES[name]
-    sizes = asdict(kind.layout_type())
-    torch.manual_seed(options.seed)
-    try:
-        for key, _, text in (each.partition("=") for each in options.layout):
-            numbers = tuple(map(int, text.split(",")))
-            if key not in sizes or len(numbers) != np.size(sizes[key]):
-                raise ValueError(f"{kind.title} has {sizes}")
-            if not all(0 < number <= 1024 for number in numbers):
-                raise ValueError("sizes must be 1 to 1024")
-            sizes[key] = numbers if isinstance(sizes[key], tuple) else numbers[0]
-        network = kind(kind.layout_type(**sizes))
-    except ValueError as fault:
-        raise SettingsError(f"layout {' '.join(options.layout)}: {fault}") from None
-    RECIPES[options.recipe].initialise(network)
-    return network
-
-
-def _course_of(options: TrainOptions, network: Network, pieces: list[Piece]) -> Course:
-    recipe = RECIPES[options.recipe]
-    rate = options.rate or recipe.rate * (FINE_TUNING if options.start else 1)
-    recipe, phases = (
-        replace(recipe, loss=options.loss or recipe.loss, rate=rate),
-        recipe.phases(network),
-    )
-    if options.crop:
-        step, tile = network.crop_step or network.tile, network.tile
-        if options.crop % step or not min(2 * step, tile) <= options.crop <= tile:
-            sides = (
-                f"multiples of {step} from {2 * step} to {tile}" if step < tile else f"{tile} only"
-            )
-            raise SettingsError(f"crop {options.crop}: this {network.title} takes {sides}")
-        phases = [Phase(1, options.crop, phases[0].batch)]
-    phases = [replace(phase, batch=options.batch or phase.batch) for phase in phases]
-    first, last = options.span
-    steps = options.steps or math.ceil((last - first) * recipe.steps(pieces, phases[0]))
-    return Course(recipe, phases, steps, options.seed, (first, last))
-
-
-def _check_memory(network: Network, phases: list[Phase]) -> None:
-    largest = max(phases, key=lambda phase: phase.batch * phase.side**2)
-    needed, free = bytes_for_a_step(network, largest), Host().free_memory()
-    if 0 < free < needed:
-        raise SettingsError(
-            f"a batch of {largest.batch} at {largest.side} pixels needs {needed / 1e9:.0f} GB, and"
-            f" {free / 1e9:.0f} GB are free; lower --batch or --crop"
-        )
 
 
 def read_cloud(path: Path) -> Cloud:
