@@ -265,8 +265,9 @@ def test_eval_counts_only_what_was_searched_and_reviewed(browser, toy_engine, tm
     [west, east], [south, north] = warp.transform(
         UTM["crs"], "EPSG:4326", [500_000, 505_600], [4_896_000, 4_900_000]
     )
-    box = "--bbox", west, south, east, north
-    with opened(browser, report(toy_engine, tmp_path / "a.tif", port_pixels(), *box)) as page:
+    pixels, filters = port_pixels(), ("--bbox", west, south, east, north, "--min-area", 9)
+    pixels[30, 30] = 255
+    with opened(browser, report(toy_engine, tmp_path / "a.tif", pixels, *filters)) as page:
         assert page.inner_text("#progressText") == "0 of 6 reviewed"
         for key in "kkr":
             page.keyboard.press(key)

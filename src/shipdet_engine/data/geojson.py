@@ -25,7 +25,6 @@ from shipdet_engine.scene.georeference import EQUATOR_RADIUS, WGS84, Georeferenc
 from shipdet_engine.scene.scene import open_scene
 
 REVIEWS = {"kept": SHIP, "": SHIP, "rejected": REJECTED, "undecided": UNDECIDED}
-SEARCHED_CELL = 16
 NEWTON_STEPS, CLOSE_ENOUGH = 10, 1e-3  # pixels
 
 
@@ -43,7 +42,6 @@ class Polygons:
             self.shape = scene.source.shape
             self._place = None if scene.not_located else scene.place
         content = read_json(path)
-        self._searched = content.get("scene", {}).get("searched")
         shapes, classes = _shapes_in(path, content)
         if self._place:
             shapes = self._onto_pixels(shapely.transform(shapes, _to_lonlat(content)))
@@ -57,21 +55,7 @@ class Polygons:
         self._shapes = list(zip(shapes[on_scene], classes[on_scene].tolist(), strict=True))
 
     def classes(self, top: int, bottom: int) -> np.ndarray:
-        classes = drawn(self._shapes, top, bottom, self.shape[1])
-        if self._place and self._searched:
-            classes[(classes == 0) & ~self._was_searched(self._place, top, bottom)] = UNDECIDED
-        return classes
-
-    def _was_searched(self, place: Georeference, top: int, bottom: int) -> np.ndarray:
-        """Nobody looked outside the run's --bbox, so it is not known to be free of ships."""
-        west, south, east, north = self._searched
-        cell, width = SEARCHED_CELL, self.shape[1]
-        rows, cols = np.mgrid[top:bottom:cell, :width:cell] + cell / 2
-        lon, lat = place.lonlat(rows.ravel(), cols.ravel())
-        inside = (
-            ((lon - west) % 360 <= ((east - west) % 360 or 360)) & (south <= lat) & (lat <= north)
-        )
-        return inside.reshape(rows.shape).repeat(cell, 0).repeat(cell, 1)[: bottom - top, :width]
+        return drawn(self._shapes, top, bottom, self.shape[1])
 
     def _onto_pixels(self, shapes: np.ndarray) -> np.ndarray:
         """Shapes far from the scene become None."""

@@ -1,7 +1,8 @@
 """The outlines of ships' own pixels, which the report draws and gives back as labels."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import rasterio
@@ -9,6 +10,7 @@ from rasterio import features
 
 from shipdet_engine.metrics.masks import ship_mask
 
+BOX = ["row_min", "row_max", "col_min", "col_max"]
 Outline = list[list[int]]  # rings of x, y, x, y... from the corner of the ship's box
 
 
@@ -25,7 +27,7 @@ class PackedMask:
 
     def outlines(self, ships: np.ndarray) -> list[Outline]:
         parts: list[list[np.ndarray]] = [[] for _ in ships]
-        boxes = ships[["row_min", "row_max", "col_min", "col_max"]].tolist()
+        boxes = ships[BOX].tolist()
         for top, bits in self._unpacked():
             crossing = (ships["row_max"] >= top) & (ships["row_min"] < top + len(bits))
             for index in np.flatnonzero(crossing).tolist():
@@ -36,6 +38,16 @@ class PackedMask:
                 )
         with rasterio.Env():
             return [_outline(np.concatenate(each)) for each in parts]
+
+    def pixels_outside(self, ships: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows and columns of those that lie in none of these ships' boxes."""
+        for top, bits in self._unpacked():
+            pixels = np.unpackbits(bits, axis=1).view(bool)
+            crossing = ships[(ships["row_max"] >= top) & (ships["row_min"] < top + len(bits))]
+            for first, last, left, right in crossing[BOX].tolist():
+                pixels[max(0, first - top) : last + 1 - top, left : right + 1] = False
+            rows, cols = np.divmod(np.flatnonzero(pixels), pixels.shape[1])
+            yield top + rows, cols
 
     def _unpacked(self) -> Iterator[tuple[int, np.ndarray]]:
         for top, (rows, packed) in sorted(self._strips.items()):
@@ -48,5 +60,8 @@ def _outline(box: np.ndarray) -> Outline:
     if box.all() or not box.any():  # a speck found at a finer size may leave no pixel at this one
         return [[0, 0, 0, height, width, height, width, 0, 0, 0]]
     shapes = [shape["coordinates"] for shape, _ in features.shapes(box, box, connectivity=8)]
-    rings = max(shapes, key=lambda rings: np.ptp(rings[0], axis=0).prod())
+    return flattened(max(shapes, key=lambda rings: np.ptp(rings[0], axis=0).prod()))
+
+
+def flattened(rings: Iterable[Any]) -> Outline:
     return [[int(value) for point in ring for value in point] for ring in rings]

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from shipdet_engine.kernels.tiles import Scaling
+from shipdet_engine.results.left_out import left_out
 from shipdet_engine.results.outlines import PackedMask
 from shipdet_engine.results.overview import PATCH, cells_round, overview
 from shipdet_engine.results.record import RunRecord
@@ -51,6 +52,7 @@ def write_report(
         "columns": ships.dtype.names,
         "ships": list(rows_of(shown)),
         "outlines": mask.outlines(shown),
+        "leftOut": left_out(scene, record, mask, shown),
         "shared": shared,
         "csvEnd": _csv_line([shared["time"], as_text(origin.name)]),
         **_pictures(scene, Scaling(**record["scaling"]), shown),

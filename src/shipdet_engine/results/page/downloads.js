@@ -25,19 +25,24 @@ function downloadGeojson() {
   }));
 }
 
-// In longitude and latitude, or in pixels if the scene is not located.
-function polygonOf(ship) {
-  if (located && ship.lon === null) return null;
+// In longitude and latitude, or in pixels if the scene is not located. Null if it is off the Earth.
+function polygonOf(rings, ship) {
   const place = point => located ? lonLatNear(ship, ...point).map(degrees => +degrees.toFixed(8)) : point;
-  return { type: "Polygon", coordinates: ringsOf(ship).map(ring => ring.map(place)) };
+  const coordinates = rings.map(ring => ring.map(place));
+  return coordinates.flat(2).some(isNaN) ? null : { type: "Polygon", coordinates };
 }
 
 function downloadLabels() {
-  const labelled = { path: scene.path, searched: record.settings.bbox };
-  downloadFeatures("labels.geojson", { scene: labelled }, ships.map(ship => ({
-    geometry: polygonOf(ship),
+  const reviewed = ships.map(ship => ({
+    geometry: located && ship.lon === null ? null : polygonOf(ringsOf(ship.outline, ship.box), ship),
     properties: { id: ship.id, review: decisionOf(ship), score: ship.score, box: ship.box.join(" ") },
-  })));
+  }));
+  const anyPlaced = ships.find(ship => ship.lon !== null);
+  const neverSeen = data.leftOut.map(outline => ({
+    geometry: polygonOf(ringsOf(outline, [0, 0]), anyPlaced),
+    properties: { review: "undecided" },
+  }));
+  downloadFeatures("labels.geojson", { scene: { path: scene.path } }, [...reviewed, ...neverSeen]);
 }
 
 // The decisions in a labels file, for those of its ships that this page has too.

@@ -44,14 +44,14 @@ function drawScene(pen, view, again) {
   if (waiting.length) Promise.allSettled(waiting).then(again);
 }
 
-// An outline is rings of x, y, x, y... from the corner of the ship's box.
-function ringsOf(ship) {
-  return ship.outline.map(ring =>
-    Array.from({ length: ring.length / 2 }, (_, i) => [ship.box[0] + ring[2 * i], ship.box[1] + ring[2 * i + 1]]));
+// An outline is rings of x, y, x, y... from a corner, which for a ship is that of its box.
+function ringsOf(outline, [left, top]) {
+  return outline.map(ring =>
+    Array.from({ length: ring.length / 2 }, (_, i) => [left + ring[2 * i], top + ring[2 * i + 1]]));
 }
 
 function traceOutline(pen, view, ship) {
-  for (const ring of ringsOf(ship))
+  for (const ring of ringsOf(ship.outline, ship.box))
     ring.forEach((point, i) => pen[i ? "lineTo" : "moveTo"](...onCanvas(view, ...point)));
 }
 
