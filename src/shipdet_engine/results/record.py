@@ -30,6 +30,7 @@ class Seconds(TypedDict):
 class _OnDisk(TypedDict, total=False):
     key: str  # changes with anything that could change the ships
     outputs: dict[str, str]  # file names, by kind
+    downlink: dict[str, int]  # its budget, and the ships and close-ups that it holds
 
 
 class RunRecord(_OnDisk):
