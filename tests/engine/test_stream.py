@@ -114,8 +114,10 @@ def test_a_transform_gives_positions_and_lengths(detector, resample):
     assert whole[0].length_m == pytest.approx(200, rel=0.01)
     streamed = list(detector.stream(np.split(pixels, 30), **options))
     assert [(ship.at_edge, ship.row_max < 300) for ship in streamed] == [(0, 1), (1, 1)]
-    for name in ("lon", "lat", "length_m"):
-        assert [ship[name] for ship in streamed] == pytest.approx(whole[name], rel=1e-3)
+    # A stream's new grid is not fitted to its end, so it lies a little off that of the whole.
+    for name, off in (("lon", 2e-5), ("lat", 2e-5), ("length_m", 2)):
+        expected = pytest.approx(whole[name].tolist(), abs=off if resample else 0)
+        assert [float(ship[name]) for ship in streamed] == expected
 
 
 @pytest.mark.parametrize(
