@@ -20,7 +20,13 @@ S2 = "S2B_MSIL2A_20230601T102559_N0509_R108_T32TMN_20230601T123456"
 L5 = "LT05_L1TP_194029_20100712_20200823_02_T1"
 COUNTS = np.where(toy.scene() > 128, 90, 9).astype(np.uint8)
 REFLECTANCE = COUNTS.astype(np.int16) * 30 - 300
-LOSSLESS = {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True}
+LOSSLESS = {
+    "driver": "JP2OpenJPEG",
+    "quality": 100,
+    "reversible": True,
+    "blockxsize": 64,
+    "blockysize": 64,
+}
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,7 @@ def gdal_settings(**changes: Any) -> rasterio.Env:
         "GDAL_NUM_THREADS": str(core_count()),
         "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # else a truncated JPEG ends in grey
         "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # that path does not notice truncation
+        "GDAL_DISABLE_READDIR_ON_OPEN": False,  # often set for URLs, but it hides world files
         "GDAL_VRT_ENABLE_PYTHON": False,
         "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
     }
