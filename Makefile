@@ -9,7 +9,7 @@ ifeq ($(shell uname -sm),Linux x86_64)
 BINDINGS := $(addprefix $(VENV)/tensorrt-bindings/,10.3 10.13 11.4)
 endif
 
-.PHONY: demo test lint gpu-report
+.PHONY: demo test lint gpu-report check-jetson-install test-aarch64
 
 demo: $(VENV)/installed
 	$(BIN)/shipdet-engine demo
@@ -25,6 +25,12 @@ lint: $(VENV)/installed-dev
 
 gpu-report:
 	$(PYTHON) scripts/gpu_report.py
+
+check-jetson-install:
+	scripts/check_jetson_install.sh $(PYTHON)
+
+test-aarch64:
+	scripts/test_aarch64.sh
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -19,6 +19,7 @@ class Machine:
     wrong_by: float = 0.0  # added to the logits, as a miscompiled plan might
     plan_format: int = 1
     build_error: str | None = None
+    faulty: bytes = b""  # only graphs that hold these bytes are wrong, or fail to build
     uploaded: int = 0
     downloaded: int = 0
     counts: Counter = field(default_factory=Counter)

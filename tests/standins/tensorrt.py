@@ -70,7 +70,7 @@ class Builder:
 
     def build_serialized_network(self, network, config):
         assert not config._tf32
-        if _machine.NOW.build_error:
+        if _machine.NOW.build_error and _machine.NOW.faulty in network._graph:
             self._logger.log(ILogger.Severity.WARNING, "only a warning")
             self._logger.log(ILogger.Severity.ERROR, _machine.NOW.build_error)
             return None
@@ -106,6 +106,7 @@ class Runtime:
             self._logger.log(ILogger.Severity.ERROR, "the plan is from another version")
             return None
         engine = ICudaEngine()
+        engine._faulty = _machine.NOW.faulty in bytes(serialized_engine)
         engine._model = _onnx.load_from_string(bytes(serialized_engine[1:]))
         dimensions = engine._model.graph.input[0].type.tensor_type.shape.dim
         engine._shape = tuple(each.dim_value for each in dimensions)
@@ -114,7 +115,7 @@ class Runtime:
 
         options = _ort.SessionOptions()
         options.graph_optimization_level = _ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
         engine._session = _ort.InferenceSession(bytes(serialized_engine[1:]), options)
         return engine
 
@@ -163,6 +164,6 @@ class IExecutionContext:
         tiles._allocation.touch(stream, writing=False)
         logits._allocation.touch(stream, writing=True)
         [result] = self._engine._session.run(None, {names[0]: tiles._values})
-        logits._values[...] = result + _machine.NOW.wrong_by
+        logits._values[...] = result + (_machine.NOW.wrong_by if self._engine._faulty else 0)
         self._warm = True
         _time.sleep(_machine.NOW.seconds_per_run)

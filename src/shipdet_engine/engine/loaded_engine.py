@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
 
-from shipdet_engine.engine.choice import choose_runtime, load_network
+from shipdet_engine.engine.choice import choose_runtime, load_network, step_down
 from shipdet_engine.engine.loader import lanes_for
 from shipdet_engine.engine.network import Network
 from shipdet_engine.engine.pipeline import Pipeline
@@ -36,6 +36,7 @@ class LoadedEngine:
         self.device, self.read_stream = self.backend.device, self.backend.device.new_stream()
         self._batch, self._dense, self._fast, self.turn = batch, dense, fast, Lock()
         self._process: int | None = None  # the one that it has run in
+        self._precision_is_named = precision is not None
         self._loaded: dict[tuple[int, bool], tuple[Network, Screener | None]] = {}
 
     def check_process(self) -> None:
@@ -87,5 +88,10 @@ class LoadedEngine:
     def _load(self, lanes: int, screened: bool) -> tuple[Network, Screener | None]:
         if (key := (lanes, screened)) not in self._loaded:
             parts = self.engine, self.backend, self.graph, lanes
-            self._loaded[key] = load_network(*parts, self._batch, screened, self._fast)
-        return self._loaded[key]
+            try:
+                self._loaded[key] = load_network(*parts, self._batch, screened, self._fast)
+            except BackendError as error:
+                if self._precision_is_named:
+                    raise
+                self.graph, self._loaded = step_down(*parts[:3], error), {}
+        return self._loaded.get(key) or self._load(lanes, screened)

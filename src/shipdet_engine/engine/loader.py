@@ -112,7 +112,7 @@ class GraphLoader:
             except (OutOfMemoryError, MemoryError) as error:
                 if batch == lanes == 1:
                     cause = f"not even one tile fits on {self.backend.identity}: {error}"
-                    raise BackendError(f"{self.engine.folder}: {cause}") from None
+                    raise OutOfMemoryError(f"{self.engine.folder}: {cause}") from None
             batch, lanes = (batch // 2, lanes) if batch > 1 else (1, lanes - 1)
 
     def _fastest(

@@ -38,12 +38,22 @@ def why_no_gpu() -> str | None:
         import cupy
     except OSError:
         return "no NVIDIA driver is installed"
-    except ImportError:
+    except ImportError as error:
+        if error.name != "cupy":
+            return f"CuPy does not import ({' '.join(str(error).split())[:200]})"
         return "CuPy is not installed (install the cuda12 or cuda13 extra)"
     try:
         return None if cupy.cuda.runtime.getDeviceCount() else "CUDA sees no GPU"
     except cupy.cuda.runtime.CUDARuntimeError as error:
         return f"CUDA sees no GPU ({error})"
+
+
+def has_gpu() -> bool:
+    """Even one that CuPy cannot use, or is not there to use."""
+    try:
+        return not why_no_gpu() or ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
 
 
 class Gpu:

@@ -1,5 +1,6 @@
 """Picks a backend. Nothing outside this package knows which one runs."""
 
+import logging
 from collections.abc import Callable, Collection
 from importlib.util import find_spec
 
@@ -19,7 +20,7 @@ def open_backend(
         if name not in NAMES:
             raise BackendError(f"there is no backend {name}; choose from {', '.join(NAMES)}")
         return _open(name)
-    causes = []
+    causes: list[str] = []
     for candidate, needs_gpu in (
         ("tensorrt", True),
         ("torch", True),
@@ -30,12 +31,24 @@ def open_backend(
         try:
             if candidate == "halide":
                 if has_block_kernels() and blocks_gain():
-                    return _open(candidate)
+                    return _in_place_of(causes, _open(candidate))
             elif candidate in among or not set(among) & set(NAMES):
-                return _open(candidate, needs_gpu)
+                return _in_place_of(causes, _open(candidate, needs_gpu))
         except BackendError as error:
             causes.append(str(error))
     raise BackendError("; ".join(dict.fromkeys(causes)))
+
+
+def _in_place_of(causes: list[str], backend: Backend) -> Backend:
+    """A machine with a GPU is told why its best backend was passed over."""
+    from shipdet_engine.kernels.cuda import has_gpu
+
+    if causes and has_gpu():
+        place = "GPU" if backend.device.is_gpu else "CPU"
+        logging.getLogger(__name__).warning(
+            "using %s on the %s: %s", backend.name, place, causes[0]
+        )
+    return backend
 
 
 def has_block_kernels() -> bool:
