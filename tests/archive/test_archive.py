@@ -103,6 +103,13 @@ def test_a_rerun_redoes_only_what_changed(toy_engine, tmp_path, capfd):
     assert redone(engine=toy.write_engine(tmp_path / "other", tile=96))
 
 
+def test_a_fast_result_does_not_stand_for_a_usual_one(tmp_path, capfd):
+    engine, scene = toy.write_screened(tmp_path / "toy"), write(tmp_path / "a.tif", toy.scene())
+    for arguments, redone in ((["--fast"], True), (["--fast"], False), ([], True)):
+        assert infer(engine, scene, "-o", tmp_path, "--backend=openvino", *arguments) == 0
+        assert ("finished earlier" not in capfd.readouterr().out) == redone
+
+
 def test_the_next_scene_is_read_while_one_runs(toy_engine, tmp_path, monkeypatch):
     both = threading.Barrier(2, timeout=30)
 

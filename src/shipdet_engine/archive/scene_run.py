@@ -110,7 +110,7 @@ class SceneRun:
             (self._loaded.engine.fingerprint, self._loaded.graph.sha256),
             (self._loaded.backend.name, __version__),
             settings,
-            screened,
+            (screened, screened and self._loaded.fast),
         ]
         return sha256(json.dumps(facts).encode())
 

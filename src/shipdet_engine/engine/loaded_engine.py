@@ -34,7 +34,7 @@ class LoadedEngine:
         self.engine, self.manifest = engine, engine.manifest
         self.backend, self.graph = choose_runtime(engine, backend, precision, dense and not fast)
         self.device, self.read_stream = self.backend.device, self.backend.device.new_stream()
-        self._batch, self._dense, self._fast, self.turn = batch, dense, fast, Lock()
+        self._batch, self._dense, self.fast, self.turn = batch, dense, fast, Lock()
         self._process: int | None = None  # the one that it has run in
         self._precision_is_named = precision is not None
         self._loaded: dict[tuple[int, bool], tuple[Network, Screener | None]] = {}
@@ -56,7 +56,7 @@ class LoadedEngine:
         causes = {
             "the engine has no screen": not self.manifest.screen,
             "as asked": self._dense,
-            "a GPU screens only with --fast": self.device.is_gpu and not self._fast,
+            "a GPU screens only with --fast": self.device.is_gpu and not self.fast,
             "every logit is wanted": every_logit,
             f"the screen holds only from threshold {fitted_at:g} up": self.threshold(threshold)
             < fitted_at,
@@ -89,7 +89,7 @@ class LoadedEngine:
         if (key := (lanes, screened)) not in self._loaded:
             parts = self.engine, self.backend, self.graph, lanes
             try:
-                self._loaded[key] = load_network(*parts, self._batch, screened, self._fast)
+                self._loaded[key] = load_network(*parts, self._batch, screened, self.fast)
             except BackendError as error:
                 if self._precision_is_named:
                     raise
