@@ -90,7 +90,7 @@ def test_gdal_is_given_no_metadata_service_to_fall_back_on(server, monkeypatch):
     settings = RemoteFile(Origin("s3://bucket/a.tif")).settings()
     assert (settings["AWS_NO_SIGN_REQUEST"], settings["CPL_AWS_EC2_API_ROOT_URL"]) == (
         "NO",
-        "none:",
+        "none://none",
     )
 
 

@@ -69,7 +69,7 @@ class Exclusion:
             xy = self._on_plane(
                 *self._place.lonlat(rows.repeat(len(cols)), np.tile(cols, len(rows)))
             )
-            covered.flat = shapely.contains_xy(core, *xy.T)
+            covered = shapely.contains_xy(core, *xy.T).reshape(covered.shape)
         return covered
 
     @cached_property

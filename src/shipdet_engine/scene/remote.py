@@ -25,8 +25,8 @@ DEFAULTS = {
     "GDAL_HTTP_LOW_SPEED_TIME": "60",
     "GDAL_HTTP_MAX_RETRY": "3",
     "GDAL_HTTP_RETRY_DELAY": "0.5",
-    # With no keys at hand GDAL would ask a cloud machine's metadata service. This is no address.
-    "CPL_AWS_EC2_API_ROOT_URL": "none:",
+    # With no keys at hand GDAL would ask a cloud machine's metadata service. curl refuses this one.
+    "CPL_AWS_EC2_API_ROOT_URL": "none://none",
 }
 GDAL_LOGS = [logging.getLogger(f"rasterio.{name}") for name in ("env", "_env", "_err", "_base")]
 
