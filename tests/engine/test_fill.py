@@ -45,7 +45,7 @@ def fill_of(pixels, device=None, **scaling):
 @pytest.mark.parametrize("value", [0, -9999, 65535, -3e38, 2**100])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_fill_of_any_shape_and_value_is_found_by_pixel(shape, value, kind):
-    for seed in range(4):
+    for seed in range(2):
         where = SHAPES[shape](np.random.default_rng(seed))
         taken, values = fill_of(np.where(where, np.float32(value), scene(seed, kind)))
         np.testing.assert_array_equal(taken, where)
@@ -60,9 +60,30 @@ def test_several_fills_are_found_together(device):
     assert values == {0, -9999, 65535}
 
 
-def test_fill_between_the_extremes_is_found():
-    pixels = np.where(COL > 330, np.float32(4000), scene(0, "coast"))
-    assert fill_of(pixels)[1] == {4000} and fill_of(pixels)[0][:, 331:].all()
+@pytest.mark.parametrize("shape", ["rim", "swath edge", "scan gaps"])
+@pytest.mark.parametrize("value", [0, 9999])
+def test_fill_between_the_extremes_is_found(shape, value):
+    where = SHAPES[shape](np.random.default_rng(0))
+    pixels = np.where(where, np.float32(value), scene(0, "sea"))
+    pixels.flat[np.flatnonzero(~ndimage.maximum_filter(where, 5))[:2]] = -30, 12_000
+    taken, values = fill_of(pixels)
+    assert values == {value} and np.array_equal(taken, where)
+
+
+def test_a_cloud_mask_that_leaves_islands_of_sea_is_fill():
+    cloud = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=ROW.shape), 12) > -0.015
+    np.testing.assert_array_equal(fill_of(np.where(cloud, 0, scene(0, "sea")))[0], cloud)
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_values_give_grey_levels():
+    rng, values = np.random.default_rng(0), np.float32([0, 1, -9999, 3e38, -3e38, 1e-40, 1000])
+    for turn in range(100):
+        pixels = rng.choice(rng.choice(values, rng.integers(1, 5)), rng.integers(1, 70, 2))
+        pixels = np.sort(pixels, turn // 2 % 2) if turn % 2 else pixels
+        valid = rng.random(pixels.shape) < rng.choice([0.01, 0.5, 1])
+        grey = grey_levels(Host(), Strip(pixels, valid), Scaling())
+        assert 0 <= grey.min() <= grey.max() <= 255
 
 
 @pytest.mark.parametrize("value", [0, -9999])

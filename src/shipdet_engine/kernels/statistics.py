@@ -23,7 +23,11 @@ class TileCells:
     def statistics(self) -> np.ndarray:
         table = self.device.xp.empty((*self.shape, len(CELL)), np.float64)
         self._launch("cell_statistics", self.shape[0] * self.shape[1], table)
-        return self.device.download(table).view(CELL)[..., 0]
+        cells = self.device.download(table).view(CELL)[..., 0]
+        # Sums overflow beside a fill at the end of float's range.
+        cells["mean"] = np.fmin(np.fmax(cells["mean"], cells["least"]), cells["peak"])
+        cells["noise"] = np.fmin(cells["noise"], cells["peak"] - cells["least"])
+        return cells
 
     def survey(self, value: float, asked: np.ndarray) -> np.ndarray:
         listed, found = np.flatnonzero(asked), np.zeros(self.shape, SURVEY)

@@ -9,13 +9,13 @@ from shipdet_engine.engine.grid import OVERLAP, Grid
 from shipdet_engine.engine.scaling.cells import at_corners, quantile, sum_around
 from shipdet_engine.engine.scaling.fill import without_fill
 from shipdet_engine.engine.scaling.sea import level_and_span
-from shipdet_engine.engine.source import Source
 from shipdet_engine.kernels.device import Device
 from shipdet_engine.kernels.statistics import CELL, TileCells
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Scaling, Strip, gather_tile
 
 SEA_GREY = 16  # above 0, so that the sea's noise is not clipped
 KNEE = 192  # grey levels above it are squeezed, so that bright ships keep their shape
+LARGEST_FLOAT = 3e38
 
 
 def scale_tiles(
@@ -51,10 +51,6 @@ def grey_levels(device: Device, strip: Strip, scaling: Scaling, side: int = 1024
     return grey
 
 
-def choose_scaling(source: Source, _: Device, value_range: tuple[float, float] | None) -> Scaling:
-    return Scaling(*value_range or ()).for_type(source.read(0, 1).pixels.dtype)
-
-
 def upload(device: Device, strip: Strip) -> Strip:
     valid = None if strip.valid is None else device.upload(strip.valid)
     return Strip(device.upload(strip.pixels), valid)
@@ -74,5 +70,5 @@ def _levels(device: Device, cells: np.ndarray, scaling: Scaling) -> Levels:
         sea_grey = round((sea - scaling.low) * gain)
         level = np.full(seen.shape, scaling.low + sea_grey / gain)
     low = float(level.min())
-    corners = device.upload(at_corners(level - low).astype(np.float32))
+    corners = device.upload(at_corners(level - low).clip(max=LARGEST_FLOAT).astype(np.float32))
     return Levels(corners, device.upload(sum_around(seen, 1) > 0), low, gain, sea_grey, knee)

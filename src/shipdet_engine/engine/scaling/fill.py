@@ -70,7 +70,7 @@ def _fills(tile: TileCells, cells: np.ndarray, nodata: float | None, guess: bool
 
 
 class _Suspects:
-    """A tile's lowest value, its highest, and the commonest one of its flat cells."""
+    """A tile's lowest value, its highest, and those at which many flat or sharp cells end."""
 
     def __init__(self, tile: TileCells, cells: np.ndarray) -> None:
         self.tile, self.cells = tile, cells
@@ -85,10 +85,14 @@ class _Suspects:
             return
         yield from self._low(least)
         yield from self._high(peak)
-        values = self.cells["least"][self.flat & (self.cells["count"] >= 64)]
-        if len(values := values[(least < values) & (values < peak)]):
-            values, counts = np.unique(values, return_counts=True)
-            yield from self._between(float(values[counts.argmax()]))
+        ranges = self.cells["peak"] - self.cells["least"]
+        sharp = self.flat | (self.seen & (ranges > NEAR_IN_NOISE * self._quiet(self.seen)))
+        for ends in self.cells["least"], self.cells["peak"]:
+            inner = ends[sharp & (least < ends) & (ends < peak)]
+            values, counts = np.unique(inner, return_counts=True)
+            if counts.max(initial=0) > LONGEST_SHIP:
+                value = float(values[counts.argmax()])
+                yield from self._between(value, sharp & (ends == value))
 
     def _low(self, value: float) -> Iterator[Fill]:
         holding = self.seen & (self.cells["least"] == value)
@@ -98,7 +102,9 @@ class _Suspects:
         survey, far = self._survey(value, holding), FAR_IN_NOISE * quiet
         gap = min(survey["nearest"].min(), self.cells["least"][rest].min(initial=np.inf) - value)
         many = survey["count"].sum() >= ENOUGH_EDGES / 4
-        if not (many or gap > SPAN_IN_NOISE * quiet) or (value >= 0 and self._has_ships(survey)):
+        if not (many or gap > SPAN_IN_NOISE * quiet) or (
+            value >= 0 and gap <= far and self._has_ships(survey)
+        ):
             return
         fringe = self.seen & (sum_around(holding, 1) > 0)
         clear = self.seen & ~fringe
@@ -135,12 +141,14 @@ class _Suspects:
         if gap > contrast > 0:  # optics spread a ship's light, so a lone pixel is a defect
             yield Fill(value, holding, value, only_lone=True)
 
-    def _between(self, value: float) -> Iterator[Fill]:
-        near = self.seen & (sum_around(self.flat & (self.cells["least"] == value), 1) > 0)
+    def _between(self, value: float, holding: np.ndarray) -> Iterator[Fill]:
+        if not (long := _longer_than_ships(holding)).any():
+            return
+        near = self.seen & (sum_around(long, 1) > 0)
         survey = self._survey(value, near)
-        taken = _ending_in_cliffs(_longer_than_ships(near), survey)
-        if taken.any() and not self._has_ships(survey):
-            yield Fill(value, taken, value)
+        if (taken := _ending_in_cliffs(near, survey)).any() and not self._has_ships(survey):
+            # Cells that also hold a more extreme pixel lie among those that were noticed.
+            yield Fill(value, self.seen & (sum_around(taken, LONGEST_SHIP) > 0), value)
 
     def _survey(self, value: float, holding: np.ndarray) -> np.ndarray:
         """The inside of a flat area has no edges, and is not looked at."""

@@ -18,6 +18,7 @@ using Byte = unsigned char;
 #define FOR_EACH_COLUMN(col, n) for (Index col = threadIdx.x; col < (n); col += blockDim.x)
 #define FOR_LANES(i, n) for (int i = 0; i < (n); ++i)
 #define UNROLLED
+#define WIDEST_VECTORS
 
 HELPER Index atomic_add(Index* at, Index value) { return atomicAdd((unsigned long long*)at, (unsigned long long)value); }
 HELPER void atomic_max(Index* at, Index value) { atomicMax(at, value); }
@@ -52,6 +53,12 @@ inline thread_local Share share;
 // A short loop for one thread. Unrolled, it would not become vector instructions.
 #define FOR_LANES(i, n) _Pragma("GCC unroll 1") for (int i = 0; i < (n); ++i)
 #define UNROLLED _Pragma("GCC unroll 16")
+// A second copy for AVX2, chosen as the module loads. It gives the same bits.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define WIDEST_VECTORS __attribute__((target_clones("avx2", "default"), flatten))
+#else
+#define WIDEST_VECTORS
+#endif
 
 HELPER Index atomic_add(Index* at, Index value) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
 HELPER Index atomic_load(const Index* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }

@@ -12,7 +12,7 @@ HELPER bool all_valid(const bool* valid, Index first) {
 
 // Each cell gets a row of `table`: its valid pixels, their mean, least and peak, the highest value
 // that two pixels one above the other reach, and the noise. `valid` is null where every pixel is.
-template <class Pixel>
+template <class Pixel> WIDEST_VECTORS
 KERNEL cell_statistics(const Pixel* pixels, const bool* valid, Index height, Index width, Index left, Index columns,
                        double* table) {
   const Index across = (columns + CELL_SIDE - 1) / CELL_SIDE, down = (height + CELL_SIDE - 1) / CELL_SIDE;

@@ -47,7 +47,7 @@ HELPER float bridged(const Pixel* pixels, const bool* valid, Index at, Index row
 // Grey is (pixel - `low` - level) * `gain` + `sea_grey`, bent above `knee` so as never to pass 255.
 // The level runs linearly between `corners`, which has one for each corner of the tile's cells.
 // `near_data` marks the cells whose nodata has data in reach.
-template <class Pixel>
+template <class Pixel> WIDEST_VECTORS
 KERNEL gather_tile(const Pixel* pixels, const bool* valid, Index height, Index width, Index left, const float* corners,
                    const bool* near_data, double low, double gain, double sea_grey, double knee, double mean,
                    double deviation, Index side, float* tile) {
