@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import toy
 from PIL import Image
-from rasterio import features, warp
+from rasterio import Affine, features, warp
 from rasters import GRIDS, UTM, write
 
 from shipdet_engine import ShipdetError
@@ -167,3 +167,17 @@ def test_a_runs_own_geojson_is_not_taken_for_labels(tmp_path):
     save(tmp_path / "a.run.json", {})
     with pytest.raises(ShipdetError, match="has no mask beside it"):
         find_pairs([write(tmp_path / "a.tif", PIXELS)])
+
+
+def test_a_products_labels_are_drawn_on_the_band_that_is_asked_for(tmp_path):
+    product = tmp_path / "LT05_L1TP_194029_20100712_20200823_02_T1"
+    finer = UTM | {"transform": Affine(5, 0, 500_000, 0, -5, 4_900_000)}
+    write(product / f"{product.name}_B4.TIF", PIXELS)
+    write(product / f"{product.name}_B5.TIF", PIXELS.repeat(2, 0).repeat(2, 1), place=finer)
+    (product / f"{product.name}_MTL.txt").write_text('SENSOR_ID = "TM"')
+    placed = features.shapes(SHIPS.view(np.uint8), SHIPS, transform=UTM["transform"])
+    shapes = [warp.transform_geom(UTM["crs"], "EPSG:4326", each) for each, _ in placed]
+    save(tmp_path / f"{product.name}.labels.geojson", collection(shapes))
+    for band, times in ((None, 1), ("B5", 2)):
+        [pair] = find_pairs([product], band=band)
+        np.testing.assert_array_equal(pair.truth(), SHIPS.repeat(times, 0).repeat(times, 1))

@@ -43,6 +43,7 @@ def test_the_test_list_is_found_wherever_sets_keep_it(tmp_path, train, test):
 
 def test_training_images_are_never_scored_unasked(tmp_path):
     assert names(make_set(tmp_path / "no lists")) == "abc"
+    assert names(make_set(tmp_path / "one line", {"idx/test.txt": "c a"})) == "ca"
     with pytest.raises(ShipdetError, match="has no split test; it has train"):
         names(make_set(tmp_path / "one", {"img_idx/train_X.txt": "a"}))
     lists = {"img_idx/test_X.txt": "a", "img_idx/test_Y.txt": "b"}

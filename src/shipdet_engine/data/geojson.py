@@ -28,10 +28,10 @@ REVIEWS = {"kept": SHIP, "": SHIP, "rejected": REJECTED, "undecided": UNDECIDED}
 NEWTON_STEPS, CLOSE_ENOUGH = 10, 1e-3  # pixels
 
 
-def scene_named_in(path: Path) -> str | None:
+def scene_named_in(path: Path) -> str:
     """A report's download says which scene it labels."""
     with read_as("GeoJSON", path):
-        return read_json(path).get("scene", {}).get("path")
+        return str(read_json(path).get("scene", {}).get("path") or "")
 
 
 class Polygons:

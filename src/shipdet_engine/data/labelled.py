@@ -15,6 +15,7 @@ from shipdet_engine.data.splits import listed_names, splits_of
 from shipdet_engine.errors import SceneError
 from shipdet_engine.scene.listing import list_scenes
 from shipdet_engine.scene.origin import RASTER_SUFFIXES
+from shipdet_engine.scene.products.product import mission_of
 
 __all__ = ["Pair", "find_pairs", "shape_of", "splits_of"]
 
@@ -115,7 +116,8 @@ def _rasters_in(path: Path) -> list[Path]:
 
 
 def _scenes_in(path: Path) -> list[Path]:
-    files = _rasters_in(path)
+    is_product = path.is_dir() and any(mission_of(each.name) for each in path.iterdir())
+    files = [path] if is_product else _rasters_in(path)
     return [each for each in files if each.stem not in NOT_SCENES and each.stem[-6:] != ".truth"]
 
 
@@ -129,13 +131,19 @@ def _by_name(folder: Path) -> dict[str, Path]:
 
 def _patches(folder: Path, split: str | None) -> list[Pair]:
     images, masks = _by_name(folder / "images"), _by_name(folder / "masks")
-    listed, pairs = listed_names(folder, split), []
-    for line in images if listed is None else listed:
-        name = line if line in images else PureWindowsPath(line).stem
+    listed = listed_names(folder, split)
+
+    def names_in(line: str) -> list[str]:
+        """One name, which may have a folder and an extension, or several with spaces between."""
+        return [each for each in (line, PureWindowsPath(line).stem) if each in images][
+            :1
+        ] or line.split()
+
+    names = list(images) if listed is None else [name for line in listed for name in names_in(line)]
+    for name in names:
         if name not in images or name not in masks:
-            raise SceneError(f"{folder}: {line} has no {'mask' if name in images else 'image'}")
-        pairs.append(Pair(images[name], masks[name], is_patch=True))
-    return pairs
+            raise SceneError(f"{folder}: {name} has no {'mask' if name in images else 'image'}")
+    return [Pair(images[name], masks[name], is_patch=True) for name in names]
 
 
 def _labels_beside(scene: Path) -> Path:

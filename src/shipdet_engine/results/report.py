@@ -69,6 +69,8 @@ def write_report(
 def _notes(record: RunRecord) -> list[str]:
     """Why the page may list fewer ships than the scene holds."""
     counts, notes = record["counts"], []
+    if cause := record.get("not_searched"):
+        notes.append(f"nothing was searched: {cause}")
     if counts["filtered_out"]:
         notes.append(f"{counts['filtered_out']:,} removed by the run's filters")
     if counts["ships"] > MOST_SHIPS:

@@ -63,8 +63,11 @@ function drawCloseUp(canvas, ship, side, across, again) {
   drawScene(pen, view, again);
   const image = pen.getImageData(0, 0, canvas.width, canvas.height), bytes = image.data;
   let low = 255, high = 0;
-  for (let i = 0; i < bytes.length; i += 4)
-    if (bytes[i + 3] === 255) [low, high] = [Math.min(low, bytes[i]), Math.max(high, bytes[i])];
+  for (let i = 0; i < bytes.length; i += 4) {
+    if (bytes[i + 3] < 255) continue;  // beyond the scene's edge
+    low = Math.min(low, bytes[i]);
+    high = Math.max(high, bytes[i]);
+  }
   const gain = 255 / Math.max(high - low, LEAST_SPAN);
   for (let i = 0; i < bytes.length; i += 4) bytes[i] = bytes[i + 1] = bytes[i + 2] = (bytes[i] - low) * gain;
   pen.putImageData(image, 0, 0);
