@@ -46,5 +46,5 @@ class TileCells:
 
     def _launch(self, kernel: str, cells: int, *arguments: Array | int | float) -> None:
         pixels, valid = self.strip.pixels, self.strip.valid
-        name, work = f"{kernel}<{PIXEL_TYPES[pixels.dtype]}>", cells * CELL_SIDE**2 // 4
+        name, work = f"{kernel}<{PIXEL_TYPES[pixels.dtype]}>", cells * CELL_SIDE**2 // 8
         self.device.launch(name, work, pixels, valid, *self._place, *arguments)

@@ -86,7 +86,7 @@ def gather_tile(
     numbers = levels.low, levels.gain, levels.sea_grey, levels.knee, norm.mean, norm.deviation
     device.launch(
         f"gather_tile<{PIXEL_TYPES[strip.pixels.dtype]}>",
-        tile.size // 4,
+        tile.size // 8,  # it is quick, and a second thread would cost more than it saved
         *(strip.pixels, strip.valid, *strip.pixels.shape, left, levels.corners, levels.near_data),
         *(*map(float, numbers), tile.shape[-1], tile),
     )

@@ -182,7 +182,10 @@ class _Suspects:
 
 def _longer_than_ships(cells: np.ndarray) -> np.ndarray:
     """Those in groups that are longer than any ship, or that cross the whole tile."""
-    labels, longer = label_pixels(cells), np.zeros_like(cells)
+    longer = np.zeros_like(cells)
+    if not (sum_around(cells, 1)[cells] >= 3).any():  # scattered, as is usual
+        return longer
+    labels = label_pixels(cells)
     for places, length in zip(cells.nonzero(), cells.shape, strict=True):
         first, last = np.full(len(labels), length), np.zeros(len(labels), int)
         np.minimum.at(first, labels, places)
