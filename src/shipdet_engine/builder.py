@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shipdet_engine.bundled import WEIGHTS, bundled_draft
-from shipdet_engine.engine.backends import open_backend
-from shipdet_engine.engine.loader import GraphLoader, choose_graph, lanes_for
-from shipdet_engine.engine.screen.loading import load_screener
+from shipdet_engine.engine.choice import choose_runtime, load_network
+from shipdet_engine.engine.loader import GraphLoader, lanes_for
 from shipdet_engine.errors import (
     BackendError,
     CalibrationError,
@@ -123,13 +122,15 @@ def _needing_build_extra(path: Path) -> Iterator[None]:
 
 def _compile_here(engine: Engine, model: str | Path) -> None:
     """Prove the graph on this machine's own backend, and leave its plan in the cache."""
-    backend = open_backend(among=engine.backends)
-    graph, lanes = choose_graph(engine, backend, None), lanes_for(backend.device, WHOLE_SCENE_TILES)
-    loader = GraphLoader(engine, backend, graph)
+    backend, graph = choose_runtime(engine)
+    loader, lanes = (
+        GraphLoader(engine, backend, graph),
+        lanes_for(backend.device, WHOLE_SCENE_TILES),
+    )
     try:
         loader.check(loader.load(lanes))
         if engine.manifest.screen:
-            load_screener(engine, backend, graph, lanes)
+            load_network(engine, backend, graph, lanes, screened=True)
     except BackendError as error:
         raise BackendError(str(error).replace(str(engine.folder), str(model))) from None
 

@@ -174,7 +174,7 @@ def test_an_unusual_operator_and_a_built_in_batch_still_build(tmp_path):
     engine = build(
         export(tmp_path, network), tmp_path / "engine", precision="fp32", ends_in="logits", **UNIT
     )
-    assert engine.backends == {"tensorrt", "openvino"}
+    assert {*engine.manifest.graphs[0].backends} == {"tensorrt", "openvino"}
     assert assert_gives(engine.folder, lambda grey: network(grey / 255), batch=4)["batch"] == 1
 
 

@@ -13,7 +13,7 @@ GPU_MATRIX_SIDE, CPU_MATRIX_SIDE = 8192, 3072
 GPU_COPIES = 64
 
 
-def network_cost(model: onnx.ModelProto) -> tuple[int, int]:
+def network_cost(model: onnx.ModelProto, convolutions: bool = True) -> tuple[int, int]:
     """For a graph of batch 1: the FLOPs of its products, and the bytes that its convolutions move.
 
     The bytes suppose that every other operator is fused away, and that weights stay in cache.
@@ -28,7 +28,7 @@ def network_cost(model: onnx.ModelProto) -> tuple[int, int]:
     flops = traffic = 0
     for node in graph.node:
         outputs = math.prod(shapes[node.output[0]])
-        if node.op_type == "Conv":
+        if node.op_type == "Conv" and convolutions:
             flops += 2 * outputs * math.prod(shapes[node.input[1]][1:])
             traffic += sizes[node.input[0]] + sizes[node.output[0]]
         elif node.op_type == "MatMul":
@@ -63,16 +63,20 @@ def machine_rates(device: Device, precision: str) -> dict[str, float]:
 
 
 def stage_floors(
-    model: onnx.ModelProto, rates: dict[str, float], tiles: int, tile: int, pixels: int, depth: int
+    network: tuple[float, float] | None,
+    rates: dict[str, float],
+    tiles: int,
+    tile: int,
+    pixels: int,
+    depth: int,
 ) -> dict[str, dict[str, float]]:
-    """`pixels` are the scene's, of `depth` bytes each. Tiles and logits are FP32."""
-    flops, traffic = network_cost(model)
-    costs = {
+    """`pixels` are the scene's, of `depth` bytes each. `network` is its FLOPs and bytes a tile."""
+    costs: dict[str, tuple[float, float]] = {
         "read": (0, 2 * pixels * depth),
         "gather": (0, tiles * tile**2 * (depth + 4)),
-        "network": (tiles * flops, tiles * traffic),
-        "stitch": (0, 4 * pixels),
     }
+    if network:
+        costs["network"] = tiles * network[0], tiles * network[1]
     return {
         stage: {
             "flops": work,

@@ -1,36 +1,67 @@
 """Times shipdet-engine on a whole scene. It runs in a process of its own."""
 
+import statistics
+import subprocess
+import sys
 import time
+import timeit
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shipdet_engine.bench.floors import machine_rates, stage_floors
+from shipdet_engine.bench.floors import machine_rates, network_cost, stage_floors
 from shipdet_engine.bench.meters import energy, gpu_memory_mb, peak_memory_mb
 from shipdet_engine.detector import Extras, find_ships, load_engine
 from shipdet_engine.engine.assembly import LogitSink
-from shipdet_engine.engine.backends import open_backend
 from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.engine.loaded_graph import with_batch
 from shipdet_engine.engine.loader import precisions_for
 from shipdet_engine.engine.network import Network, Pool
 from shipdet_engine.engine.scaling import scale_tiles
+from shipdet_engine.engine.screen.record import ScreenRecord
 from shipdet_engine.engine.stopwatch import Stopwatch, best_seconds
-from shipdet_engine.format.folder import Engine
 from shipdet_engine.kernels.tiles import Scaling, Strip, gather_tile
 from shipdet_engine.results.record import RunRecord
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
 
 REPEAT_FOR_SECONDS = 5
-IN_LANES = ("gather", "scout", "plan", "windows", "network", "stitch")
+IN_LANES = ("gather", "scout", "mark", "network", "stitch")
 
 
-def precisions(engine: Engine, backend: str | None) -> list[str]:
-    return precisions_for(engine, open_backend(backend, engine.backends))
+def forms(asked: dict[str, Any], settings: Settings) -> dict[str, dict[str, Any]]:
+    """The engine options of each row, by what its name ends in. The last is the most exact."""
+    usual, fast = (load_engine(**dict(asked, fast=each)) for each in (False, True))
+    found = {}
+    if not usual.why_dense(settings.threshold):
+        found[" screened"] = asked | {"fast": False}
+    same = found and usual.graph.file == fast.graph.file and usual.backend.name != "halide"
+    if not (same or fast.why_dense(settings.threshold)):
+        found[" screened, --fast"] = asked | {"fast": True}
+    loaded, precision = fast if asked["fast"] else usual, asked["precision"]
+    for each in [precision] if precision else precisions_for(loaded.engine, loaded.backend):
+        found[f" {each}"] = asked | {
+            "backend": loaded.backend.name,
+            "precision": each,
+            "dense": True,
+        }
+    return found
+
+
+def whole_process(options: dict[str, Any], path: Path, settings: Settings, output: Path) -> float:
+    """The median time of `infer`, from its start to its exit."""
+    command = [sys.executable, "-m", "shipdet_engine", "infer", str(path), "-o", str(output)]
+    for name, value in (options | settings.as_record() | {"force": True}).items():
+        if value is not None and value is not False:
+            command += [f"--{name}", *map(str, () if value is True else np.ravel(value))]
+    runs = timeit.repeat(
+        partial(subprocess.run, command, capture_output=True, check=True), repeat=3, number=1
+    )
+    return statistics.median(runs)
 
 
 def fill_cache(options: dict[str, Any], settings: Settings, tiles: int) -> None:
@@ -77,20 +108,16 @@ def measure(
     tiles = record["counts"]["tiles_computed"]
     with closing(open_scene(scene, settings.band)) as opened:
         depth, (height, width) = opened.source.read(0, 1).pixels.itemsize, opened.source.shape
-    # No library here multiplies INT8, so its floors are those of the graph that it was made from.
     floating = loaded.graph.precision.replace("int8", "fp16" if network.device.is_gpu else "fp32")
-    model = with_batch(
-        loaded.engine.read(loaded.engine.dense_graph(loaded.backend.name, floating)), 1
-    )
     rates = machine_rates(network.device, floating)
+    cost = _network_cost(loaded, network, screen)
     # Each lane has only its share of the processor, so the lanes' times are averaged.
     stages = {
         name: total / (network.lanes if name in IN_LANES else 1)
         for name, total in watch.totals().items()
     }
     return {
-        "name": f"shipdet-engine, {loaded.backend.name} {loaded.graph.precision}"
-        + " screened" * bool(screen),
+        "name": f"shipdet-engine, {loaded.backend.name} {loaded.graph.precision}",
         "screen": screen,
         "runtime": loaded.backend.identity,
         "setting": f"batch {network.batch}, {network.lanes} at once",
@@ -107,11 +134,24 @@ def measure(
         "gather_alone_seconds": _gathering_alone(network, depth, tiles),
         "stages": stages,
         "rates": {"precision": floating, **rates},
-        "floors": {}
-        if screen
-        else stage_floors(model, rates, tiles, grid.tile, height * width, depth),
+        "floors": stage_floors(cost, rates, tiles, grid.tile, height * width, depth),
         **memory,
     }
+
+
+def _network_cost(
+    loaded: LoadedEngine, network: Network, screen: ScreenRecord | None
+) -> tuple[float, float] | None:
+    """Of the mean tile, counting only what was multiplied. No library has a rate for INT8."""
+    if loaded.graph.precision == "int8":
+        return None
+    model, share = (
+        with_batch(loaded.engine.read(loaded.graph), 1),
+        screen["share_computed"] if screen else 1.0,
+    )
+    (flops, traffic), (context, _) = network_cost(model), network_cost(model, convolutions=False)
+    convolutions = 2 * network.dense_work if hasattr(network, "dense_work") else flops - context
+    return share * convolutions + context * (not screen), share * traffic
 
 
 def _gathering_alone(network: Network, depth: int, tiles: int) -> float:

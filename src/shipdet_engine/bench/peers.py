@@ -48,7 +48,7 @@ class Peer:
     prepare: Callable[[Path], None] | None = None
 
 
-def installed_peers(on_gpu: bool, with_int8: bool) -> list[Peer]:
+def installed_peers(on_gpu: bool) -> list[Peer]:
     """The first is the reference."""
 
     def eager(device: str, channels_last: bool) -> list[Setting]:
@@ -92,7 +92,7 @@ def installed_peers(on_gpu: bool, with_int8: bool) -> list[Peer]:
         peers.append(
             Peer("OpenVINO, plain export", at_once("FP32", plain), labeller, export_plainly)
         )
-        if with_int8 and find_spec("nncf"):
+        if find_spec("nncf"):
             peers.append(
                 Peer("OpenVINO, NNCF", at_once("INT8", quantised), labeller, quantise_with_nncf)
             )

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import platform
+import shutil
 import signal
 import tempfile
 import time
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,8 @@ from shipdet_engine.bench.sampling import agreement_over, plain_tiles, sample_pl
 from shipdet_engine.bundled import WEIGHTS, open_engine
 from shipdet_engine.data.generate import generate_scene
 from shipdet_engine.engine.grid import Grid
-from shipdet_engine.errors import BackendError, ModelError
-from shipdet_engine.format.folder import Engine
+from shipdet_engine.errors import BackendError, ModelError, SettingsError
+from shipdet_engine.format.folder import MANIFEST, Engine
 from shipdet_engine.kernels.device import core_count
 from shipdet_engine.kernels.tiles import Scaling
 from shipdet_engine.metrics.masks import logit_of
@@ -50,10 +51,15 @@ class Bench:
     sample: int = 8  # tiles that each peer runs; 0 leaves the peers out
     fast: bool = False
     dense: bool = False
+    true_context: bool = False
 
 
 def run_bench(bench: Bench, say: Callable[[str], None]) -> dict[str, Any]:
     engine = open_engine(bench.engine, bench.fast)
+    if bench.true_context and not (engine.manifest.screen and engine.manifest.screen.blocks):
+        raise SettingsError(
+            f"{engine.folder}: --true-context needs a screen that was fitted in blocks"
+        )
     model, no_peers = _reference_model(bench, engine)
     with tempfile.TemporaryDirectory(prefix="shipdet-bench-") as folder:
         run = _Run(bench, engine, Path(folder), say)
@@ -97,36 +103,30 @@ class _Run:
         bench = self.bench
         for backend in bench.backends:
             first = len(self.rows)
-            precisions = (
-                [bench.precision]
-                if bench.precision
-                else _apart(ours.precisions, self.engine, backend)
-            )
-            forms = [(precision, True) for precision in precisions]
-            holds = self.threshold >= logit_of(self.engine.manifest.threshold)
-            if self.engine.manifest.screen and holds and not bench.dense:
-                forms.insert(0, (precisions[0], False))
-            for precision, dense in forms:
-                how = precision + ", screened" * (not dense)
-                self.say(f"shipdet-engine in {how}, {len(self.grid)} tiles")
-                options = {
-                    "engine": bench.engine,
-                    "backend": backend,
-                    "precision": precision,
-                    "batch": bench.batch,
-                    "fast": bench.fast,
-                    "dense": dense,
-                }
-                file = self.folder / f"{len(self.rows)}.logits"
-                _apart(ours.fill_cache, options, bench.settings, len(self.grid))
-                job = options, self.path, bench.scene is None, bench.settings, self.grid, file
-                self.rows.append(_apart(ours.measure, *job, time.time()))
-                self._logits.append(np.memmap(file, np.float32, "r", shape=self.shape))
-            if precisions[-1] == "fp32" and scipy_images():
+            names = "engine", "precision", "batch", "fast", "dense"
+            asked = {name: getattr(bench, name) for name in names} | {"backend": backend}
+            for name, options in _apart(ours.forms, asked, bench.settings).items():
+                self._time(name, options)
+            if bench.true_context:
+                forced = asked | {"engine": _with_true_context(self.engine, self.folder / "forced")}
+                self._time(" screened, true context", forced, before_last=True)
+            if self.rows[-1]["precision"] == "fp32":
                 for row, logits in zip(self.rows[first:-1], self._logits[first:-1], strict=True):
                     row["against_fp32"] = agreement_over(
                         [logits], self._logits[-1:], self.threshold
                     )
+
+    def _time(self, form: str, options: dict[str, Any], before_last: bool = False) -> None:
+        self.say(f"shipdet-engine{form}, {len(self.grid)} tiles")
+        settings, file = self.bench.settings, self.folder / f"{len(self.rows)}.logits"
+        _apart(ours.fill_cache, options, settings, len(self.grid))
+        job = options, self.path, self.bench.scene is None, settings, self.grid, file
+        row, place = _apart(ours.measure, *job, time.time()), len(self.rows) - before_last
+        if row["screen"]:
+            row["name"] += form
+            row["process_seconds"] = ours.whole_process(options, self.path, settings, self.folder)
+        self.rows.insert(place, row)
+        self._logits.insert(place, np.memmap(file, np.float32, "r", shape=self.shape))
 
     def time_labelling(self) -> None:
         self.say("labelling")
@@ -144,8 +144,7 @@ class _Run:
         (self.folder / CHECKPOINT).symlink_to(model.resolve())
         owned = [[logits[r.owned, c.owned] for r, c in places] for logits in self._logits]
 
-        with_int8 = any(row["precision"] == "int8" for row in self.rows)
-        for peer in peers.installed_peers(first["on_gpu"], with_int8):
+        for peer in peers.installed_peers(first["on_gpu"]):
             self.say(peer.name)
             try:
                 row, logits = self._at_its_best(peer)
@@ -177,6 +176,17 @@ class _Run:
             _apart(peer.prepare, self.folder)
         tried = [_apart(peers.measure, each, self.folder, time.time()) for each in peer.settings]
         return min(tried, key=lambda each: each[0]["seconds_per_tile"])
+
+
+def _with_true_context(engine: Engine, folder: Path) -> Path:
+    """The engine as it would be if its network leant on its ViTs."""
+    screen = engine.manifest.screen
+    assert screen
+    blocks = {form: replace(each, true_context=True) for form, each in screen.blocks.items()}
+    shutil.copytree(engine.folder, folder, dirs_exist_ok=True)
+    manifest = replace(engine.manifest, screen=replace(screen, blocks=blocks))
+    (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
+    return folder
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -36,6 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="that each peer runs; 0 leaves the peers out (default: 8)",
     )
     parser.add_argument("--model", type=Path, help="the checkpoint of --engine, for the peers")
+    parser.add_argument(
+        "--true-context", action="store_true", help="add a row whose screen runs the ViTs too"
+    )
     add_engine_options(parser, many_backends=True)
     add_pixel_options(parser)
 
@@ -50,6 +53,7 @@ def run(options: argparse.Namespace) -> int:
     names = "scene", "size", "engine", "model", "precision", "batch", "sample", "fast", "dense"
     bench = Bench(
         settings=Settings(options.band, options.range, options.threshold, options.overlap),
+        true_context=options.true_context,
         backends=tuple(options.backend or [None]),
         **{name: getattr(options, name) for name in names},
     )
@@ -73,6 +77,7 @@ def as_text(report: dict[str, Any]) -> str:
             "tile ms",
             "p99 ms",
             "start-up s",
+            "process s",
             "peak MB",
         ),
         *("tiles run", "against the reference"),
@@ -114,6 +119,7 @@ def _cells(row: dict[str, Any], our_seconds: float) -> list[str]:
         f"{row['megapixels_per_second']:.3g}",
         *(f"{seconds * 1e3:.4g}" if seconds else "" for seconds in row["tile_latency"].values()),
         f"{row['start_up_seconds']:.1f}",
+        f"{row['process_seconds']:.2f}" if "process_seconds" in row else "",
         f"{row['peak_memory_mb']:.0f}" if row["peak_memory_mb"] else "",
         str(row["tiles_run"]),
         row["agreement"]["summary"] if "agreement" in row else "",

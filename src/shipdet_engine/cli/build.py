@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -10,7 +11,7 @@ from shipdet_engine.builder import build
 from shipdet_engine.cli.options import add_pixel_options, printable
 from shipdet_engine.export.onnx_options import ENDINGS, OnnxOptions
 from shipdet_engine.format.manifest import FASTEST_FIRST
-from shipdet_engine.format.screen import ScreenTuning
+from shipdet_engine.format.screen import BlockTuning, ScreenTuning
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,13 +78,24 @@ def run(options: argparse.Namespace) -> int:
                 print(f"  kept in {precision}: {', '.join(parts)}")
         if screen:
             print(_screened(screen.rules[graph.file]))
+    for form, tuning in screen.blocks.items() if screen else ():
+        print(f"fp32 for halide, {form}", _in_blocks(tuning), sep="\n")
     print(printable(f"built {engine.folder}"))
     return 0
 
 
 def _screened(rules: ScreenTuning) -> str:
-    assert rules.gate
     how = f"windows with a halo of {rules.halo}" if rules.window else "whole tiles"
-    how += ", and dense where in doubt" * bool(rules.doubt)
-    share = f"{rules.gate['share_computed']:.0%} of {rules.gate['on']}"
-    return f"  screened in {how}\n    gate {rules.gate['summary']}; computing {share}"
+    return _with_gate(how + ", and dense where in doubt" * bool(rules.doubt), rules.gate)
+
+
+def _in_blocks(tuning: BlockTuning) -> str:
+    how = f"blocks with halos of {tuning.encoder} and {tuning.decoder}"
+    how += ", and the true context" * tuning.true_context
+    return _with_gate(how if tuning.encoder else "exact blocks", tuning.gate)
+
+
+def _with_gate(how: str, gate: dict[str, Any] | None) -> str:
+    assert gate
+    share = f"{gate['share_computed']:.0%} of {gate['on']}"
+    return f"  screened in {how}\n    gate {gate['summary']}; computing {share}"

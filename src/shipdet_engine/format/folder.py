@@ -25,10 +25,6 @@ class Engine:
             raise EngineError(f"{folder / MANIFEST}: not a valid manifest: {fault}") from None
         self.fingerprint = sha256(self.manifest.to_json().encode())
 
-    @property
-    def backends(self) -> set[str]:
-        return {name for graph in self.manifest.dense_graphs for name in graph.backends}
-
     def read(self, stored: StoredFile) -> bytes:
         path = self.folder / stored.file
         try:

@@ -28,10 +28,10 @@ class Blocks:
         self.batch = 1 if self._runner.has_islands(self._screened) or not tuning else TILES_POOLED
         # Where an island needs a whole tile, a second call for a few more cells would pay again.
         self._widening = 2 if self._runner.has_islands(self._screened) else 0
-        self._dense_work = self._runner.multiplications(None, self._runner.everywhere)
+        self.dense_work = self._runner.multiplications(None, self._runner.everywhere)
         lone = np.zeros((1, cells, cells), bool)
         lone[0, cells // 2, cells // 2] = True
-        self.lone_cell = self._runner.multiplications(lone, self._screened) / self._dense_work
+        self.lone_cell = self._runner.multiplications(lone, self._screened) / self.dense_work
 
     def whole(self, pool: Pool, slots: Sequence[int]) -> None:
         for slot in slots:
@@ -56,7 +56,7 @@ class Blocks:
     def _run(self, pool: Pool, slots: slice, cells: np.ndarray, reaches: Reaches) -> None:
         work = self._runner.run(pool.tiles[slots], pool.logits[slots], cells[slots], reaches)
         pool.computed[slots] |= cells[slots]
-        pool.work.tiles += work / self._dense_work
+        pool.work.tiles += work / self.dense_work
 
 
 def runner_of(graph: LoadedGraph) -> Runner:
@@ -78,4 +78,5 @@ def layer_means(runner: Runner, tile: np.ndarray) -> dict[str, np.ndarray]:
 
 def _grown(marks: np.ndarray) -> np.ndarray:
     padded = np.pad(marks, [(0, 0), (1, 1), (1, 1)])
-    return np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)).any(axis=(3, 4))
+    around = np.lib.stride_tricks.sliding_window_view(padded, (1, 3, 3))
+    return np.asarray(around.any(axis=(3, 4, 5)))
