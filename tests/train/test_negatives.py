@@ -12,6 +12,7 @@ from shipdet_engine.models.mtunet import Layout, MTUNet
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.train import augment, crops
 from shipdet_engine.train.halos import halo_disagreement, means_beyond_halos
+from shipdet_engine.train.losses import peak_loss
 from shipdet_engine.train.mining import sweep
 from shipdet_engine.train.muon import MuonAdamW, orthogonal
 from shipdet_engine.train.pasting import GENEROUS, TIGHT, Fleet, label_margin, paste_ship
@@ -92,6 +93,16 @@ def test_drawn_ships_are_labelled_as_tightly_as_the_real_ones(rim, margin):
     grey, ships = np.full((60, 60), 16), np.zeros((60, 60), bool)
     grey[20:24, 20:40], ships[20 - rim : 24 + rim, 20 - rim : 40 + rim] = 150, True
     assert label_margin(TrainingScene(grey, ships).hulls) == margin
+
+
+@pytest.mark.parametrize("side", [1, 4])
+def test_a_false_alarm_or_a_miss_costs_the_same_whatever_its_size(side):
+    logits, classes = torch.full((1, 1, 32, 32), -30.0), torch.zeros(1, 1, 32, 32)
+    logits[..., 2 : 2 + side, 2 : 2 + side] = 10
+    assert peak_loss(logits, classes) == pytest.approx(10, abs=0.01)
+    classes[..., 2 : 2 + side, 2 : 2 + side] = UNSURE
+    classes[..., 20 : 20 + side, 20 : 20 + side] = SHIP
+    assert peak_loss(logits, classes) == pytest.approx(15, abs=0.01)
 
 
 def test_a_coarse_crop_is_the_mean_of_the_pixels_that_it_covers():

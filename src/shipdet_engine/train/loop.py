@@ -1,6 +1,5 @@
 """One training step after another, from any saved step."""
 
-import math
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from shipdet_engine.models.network import Network
 from shipdet_engine.train.crops import Crop
 from shipdet_engine.train.halos import halo_disagreement
-from shipdet_engine.train.losses import LOSSES
+from shipdet_engine.train.losses import LOSSES, clear_of_ships, peak_loss
 from shipdet_engine.train.recipes import Phase, Recipe, Sampler
-from shipdet_engine.train.scenes import SHIP
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,8 @@ class Trainer:
         with nullcontext() if recipe.as_published else network.constrained():
             logits = self._logits(grey)
             loss = LOSSES[recipe.loss](logits, classes)
+            if not recipe.as_published:
+                loss = loss + peak_loss(logits, classes)
             if phase.settling:
                 loss = loss + halo_disagreement(network, self._logits, grey, logits)
             self._descend(loss)
@@ -96,8 +95,7 @@ class Trainer:
         self._scaler.update()
 
     def _mine_false_alarms(self, crops: list[Crop], logits: Tensor, classes: Tensor) -> None:
-        excused = functional.max_pool2d((classes >= SHIP).float(), 7, stride=1, padding=3) > 0
-        peaks, places = logits.masked_fill(excused, -math.inf).flatten(1).max(dim=1)
+        peaks, places = clear_of_ships(logits, classes).flatten(1).max(dim=1)
         for crop, peak, place in zip(crops, peaks.tolist(), places.tolist(), strict=True):
             if peak > 0:
                 self.sampler.remember_false_alarm(crop, *divmod(place, len(crop.grey)))

@@ -1,5 +1,6 @@
 """Each takes a batch's logits and pixel classes. Pixels of the class UNSURE do not count."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -10,6 +11,7 @@ from shipdet_engine.train.scenes import SHIP, UNSURE
 
 # The authors' values.
 GAMMA, SHIP_WEIGHT, SQUEEZE = 2, 0.75, 0.999
+ALARM_CELL, SHIP_REACH = 16, 9  # sides of the squares that hold one false alarm, and one peak
 
 
 def soft_iou(logits: Tensor, classes: Tensor) -> Tensor:
@@ -33,6 +35,25 @@ def entropy_iou(logits: Tensor, classes: Tensor) -> Tensor:
     weights = (classes != UNSURE) * (1 + ship)
     entropy = functional.binary_cross_entropy_with_logits(logits, ship, weights)
     return 5 * entropy + soft_iou(logits, classes)
+
+
+def peak_loss(logits: Tensor, classes: Tensor) -> Tensor:
+    """Counts each false alarm and each missed ship about once, whatever its size.
+
+    Losses over pixels hardly notice a speck, but a user gets a row for it as for a tanker.
+    """
+    alarms = functional.max_pool2d(clear_of_ships(logits, classes), ALARM_CELL, ceil_mode=True)
+    ship, around = classes == SHIP, (SHIP_REACH, 1, SHIP_REACH // 2)
+    peaks = functional.max_pool2d(logits.masked_fill(~ship, -math.inf), *around)[ship]
+    areas = functional.avg_pool2d(ship.float(), *around, divisor_override=1)[ship]
+    missed = (functional.softplus(-peaks) / areas).sum()
+    return (functional.softplus(alarms).sum() + missed / 2) / (logits.numel() / 1024)
+
+
+def clear_of_ships(logits: Tensor, classes: Tensor) -> Tensor:
+    """Minus infinity within 3 pixels of anything that is or may be a ship."""
+    near = functional.max_pool2d((classes >= SHIP).float(), 7, stride=1, padding=3) > 0
+    return logits.masked_fill(near, -math.inf)
 
 
 def _overlap(logits: Tensor, classes: Tensor) -> Tensor:
