@@ -104,7 +104,7 @@ def _verified(
             # It was checked against the reference when it was made, and the answer ships with it.
             return draft.only("fp32", *["fp16"] * (precision != "fp32"))
         settings = replace(settings, threshold=settings.threshold or draft.manifest.threshold)
-        names = "pixel_size_m", "pixel_range_m", "stretch_8_bit"
+        names = "pixel_size_m", "pixel_range_m", "stretch_8_bit", "mask_excess"
         trained_for = {name: getattr(draft.manifest, name) for name in names}
     with _needing_build_extra(path):
         from shipdet_engine.calib.verification import verify

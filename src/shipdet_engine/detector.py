@@ -135,7 +135,7 @@ def find_ships(
     ):
         blobs = label_batches(device, batches, grid, watch, sink, extras.on_progress)
     with watch.stage("locate"):
-        ships = area.filtered(ships_of(blobs, scene, area.source.shape))
+        ships = area.filtered(ships_of(blobs, area, loaded.manifest.mask_excess))
     record = run_record(loaded, area, tiles, run, len(ships), len(blobs) - len(ships))
     return Detections(ships.view(np.recarray), record)
 
@@ -157,7 +157,7 @@ def stream_ships(
         for blobs in blobs_in_turn(
             loaded, *rows, area.scaling, settings.overlap, settings.threshold
         ):
-            ships = area.filtered(ships_of(blobs, scene, area.source.shape))
+            ships = area.filtered(ships_of(blobs, area, loaded.manifest.mask_excess))
             ships["id"] += count
             ships["row_max"] = np.minimum(ships["row_max"], lines.received - 1)
             count += len(ships)

@@ -62,6 +62,7 @@ class Manifest:
     screen: Screen | None = None
     stretch_8_bit: bool = False  # else 8-bit pixels are its grey levels as they are
     pixel_range_m: tuple[float, float] | None = None  # other sizes are resampled into it
+    mask_excess: tuple[float, float] = (0.0, 0.0)  # over a hull's length and width, in pixels
 
     @property
     def files(self) -> list[StoredFile]:
@@ -83,6 +84,7 @@ class Manifest:
         if (version := entries["format_version"]) not in (1, FORMAT_VERSION):
             raise ValueError(f"format {version} needs a newer shipdet-engine than this one")
         pixel_size, grey = entries["pixel_size_m"], entries["input"]
+        along, across = entries.get("mask_excess", (0, 0))
         manifest = cls(
             network=dict(entries["network"]),
             tile=int(entries["tile"]),
@@ -94,6 +96,7 @@ class Manifest:
             screen=_screen_of(entries["screen"]) if entries.get("screen") else None,
             stretch_8_bit=bool(entries.get("stretch_8_bit")),
             pixel_range_m=_range_of(entries.get("pixel_range_m")),
+            mask_excess=(float(along), float(across)),
         )
         manifest._check()
         return manifest

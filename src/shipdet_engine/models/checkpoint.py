@@ -69,7 +69,9 @@ def _trained_for(path: Path) -> TrainedFor:
         said = TrainedFor(**json.loads(metadata_of(path).get("trained_for", "{}")))
         size, ends = said.pixel_size_m, said.pixel_range_m
         sizes = (float(min(ends)), float(max(ends))) if ends else None
-        return TrainedFor(bool(said.stretch_8_bit), float(size) if size else None, sizes)
+        along, across = map(float, said.mask_excess)
+        size = float(size) if size else None
+        return TrainedFor(bool(said.stretch_8_bit), size, sizes, (along, across))
     except (ValueError, TypeError) as fault:
         raise ModelError(f"{path}: its trained_for entry is damaged: {fault}") from None
 

@@ -12,11 +12,12 @@ Weights = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class TrainedFor:
-    """The pixels that weights expect. Our checkpoints carry this to the engine's manifest."""
+    """The pixels that weights expect, and their masks. Our checkpoints carry it to the manifest."""
 
     stretch_8_bit: bool = False
     pixel_size_m: float | None = None
     pixel_range_m: tuple[float, float] | None = None
+    mask_excess: tuple[float, float] = (0.0, 0.0)
 
 
 class Network(nn.Module):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shipdet_engine.scene.scene import Scene
+from shipdet_engine.scene.search_area import SearchArea
 
 SHIP = np.dtype(
     [
@@ -20,8 +20,9 @@ PIXEL_VARIANCE = (
 )  # of a pixel taken as a filled square; so too of any bar, per length squared
 
 
-def ships_of(blobs: np.ndarray, scene: Scene, searched_shape: tuple[int, int]) -> np.ndarray:
-    """`searched_shape` is that of the grid that the blobs are on, which resampling changes."""
+def ships_of(blobs: np.ndarray, area: SearchArea, mask_excess: tuple[float, float]) -> np.ndarray:
+    """The blobs are on the grid that was searched, which resampling changes."""
+    scene, searched_shape = area.scene, area.source.shape
     ships = np.zeros(len(blobs), SHIP)
     steps = np.array(scene.source.shape) / searched_shape
     ships["score"] = (1 + np.tanh(blobs["peak"].astype(np.float64) / 2)) / 2
@@ -41,12 +42,14 @@ def ships_of(blobs: np.ndarray, scene: Scene, searched_shape: tuple[int, int]) -
             part = ships[start : start + BLOCK]
             part["lon"], part["lat"] = scene.place.lonlat(part["row"], part["col"])
             to_metres = scene.place.metres_per_pixel(part["row"], part["col"]) * steps
-            _measure_hulls(part, blobs[start : start + BLOCK], to_metres)
+            _measure_hulls(part, blobs[start : start + BLOCK], to_metres, mask_excess)
     return ships
 
 
-def _measure_hulls(ships: np.ndarray, blobs: np.ndarray, to_metres: np.ndarray) -> None:
-    """As the rectangle on the ground that has the blob's second moments."""
+def _measure_hulls(
+    ships: np.ndarray, blobs: np.ndarray, to_metres: np.ndarray, mask_excess: tuple[float, float]
+) -> None:
+    """As the rectangle on the ground that has the blob's second moments, less the mask's excess."""
     in_pixels = np.array(
         [
             [blobs["row_variance"] + PIXEL_VARIANCE, blobs["covariance"]],
@@ -61,3 +64,7 @@ def _measure_hulls(ships: np.ndarray, blobs: np.ndarray, to_metres: np.ndarray) 
     # Unless it is a whole pixel longer than it is wide, its axis is the grid's or is noise.
     pixel = np.linalg.norm(to_metres, axis=1).max(axis=1)
     ships["orientation_deg"][ships["length_m"] - ships["width_m"] < 0.99 * pixel] = np.nan
+    # An excess takes no side below half a pixel: so small a hull is there, but not resolved.
+    for name, pixels in zip(("length_m", "width_m"), mask_excess, strict=True):
+        ships[name] = np.maximum(ships[name] - pixels * pixel, np.minimum(ships[name], pixel / 2))
+    ships["length_m"] = np.maximum(ships["length_m"], ships["width_m"])

@@ -46,6 +46,8 @@ def network_of(options: TrainOptions, warn: Callable[[str], None]) -> Network:
         start = load_checkpoint(WEIGHTS if options.start == BUNDLED else Path(options.start))
         if start.remark:
             warn(f"{start.file}: {start.remark}")
+        # Its masks are about to follow other labels.
+        start.network.trained_for = replace(start.network.trained_for, mask_excess=(0.0, 0.0))
         return start.network
     name = options.architecture or "mtunet"
     if name not in ARCHITECTURES:
