@@ -60,8 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    names = "precision", "screen", "calib", "validate", "threshold", "band", "range"
-    names += "pixel_size", "pixel_range"
+    names = ["precision", "screen", "calib", "validate", "threshold", "band", "range"]
+    names += ["pixel_size", "pixel_range"]
     chosen = {name: getattr(options, name) for name in (*names, *asdict(OnnxOptions()))}
     with tqdm(bar_format="{elapsed} {desc}", leave=False, disable=None) as status:
         chosen["say"] = lambda step: status.set_description_str(printable(step))

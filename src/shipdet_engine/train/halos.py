@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shipdet_engine.kernels.windows import CELL
+from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.models.mtunet import Block
 
 HALO = 16  # in the input's pixels
