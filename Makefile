@@ -3,16 +3,19 @@ VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 # The install is editable, so only a change to these needs another.
-BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard src/shipdet_engine/kernels/src/*)
+BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard src/shipdet_engine/kernels/src/*.*)
 # Tests check our calls against these versions' own bindings, which import without a GPU.
 ifeq ($(shell uname -sm),Linux x86_64)
 BINDINGS := $(addprefix $(VENV)/tensorrt-bindings/,10.3 10.13 11.4)
 endif
 
-.PHONY: demo test lint gpu-report check-jetson-install test-aarch64
+.PHONY: demo bench test lint gpu-report check-jetson-install test-aarch64
 
 demo: $(VENV)/installed
 	$(BIN)/shipdet-engine demo
+
+bench: $(VENV)/installed-bench
+	$(BIN)/shipdet-engine bench --sample 4
 
 test: $(VENV)/installed-$(EXTRAS) $(BINDINGS) $(VENV)/installed-metrics
 	$(BIN)/pytest

@@ -8,14 +8,16 @@ import pytest
 import torch
 
 from shipdet_engine.bench.floors import network_cost
-from shipdet_engine.engine.backends import open_backend
+from shipdet_engine.engine.backends import has_block_kernels, open_backend
 from shipdet_engine.engine.backends.torch_graph import TorchGraph
 from shipdet_engine.engine.loaded_graph import LoadedGraph, with_batch
 from shipdet_engine.export.mtunet import export_mtunet
+from shipdet_engine.format.known_answer import relative_error
 from shipdet_engine.models.checkpoint import as_arrays, load_network
 from shipdet_engine.models.mtunet import Layout, MTUNet
 
 CASES = [parity.PAPER, parity.SMALL]
+WITH_BLOCKS = pytest.mark.skipif(not has_block_kernels(), reason="built without Halide")
 
 
 @functools.cache
@@ -33,7 +35,12 @@ def test_the_reference(case, tmp_path):
 
 @pytest.mark.parametrize(
     ("case", "backend", "batch"),
-    [(parity.PAPER, "openvino", 1), (parity.SMALL, "openvino", 2), (parity.SMALL, "torch", 2)],
+    [
+        (parity.PAPER, "openvino", 1),
+        (parity.SMALL, "openvino", 2),
+        (parity.SMALL, "torch", 2),
+        pytest.param(parity.PAPER, "halide", 1, marks=WITH_BLOCKS),
+    ],
 )
 def test_the_graph(case, backend, batch):
     runtime = open_backend(backend)
@@ -42,6 +49,27 @@ def test_the_graph(case, backend, batch):
     assert [parity.error(case, each) < 1e-4 for each in network.logits(parity.tile())] == [
         True
     ] * batch
+
+
+@WITH_BLOCKS
+def test_marked_cells_in_the_true_context_equal_the_whole_tile():
+    """These weights lean on their ViTs, so the means would not do."""
+    from shipdet_engine.engine.blocks.lowering import lower
+    from shipdet_engine.engine.blocks.network import layer_means
+    from shipdet_engine.engine.blocks.runner import Runner
+
+    runner = Runner(lower(with_batch(graph_of(parity.SMALL), 1)), lanes=1)
+    tile, cells = parity.tile(), np.zeros((1, 64, 64), bool)
+    cells[0, 0, 63] = cells[0, 20, 31:34] = True
+    whole, true, mean = (np.empty_like(tile) for _ in range(3))
+    dense_work = runner.run(tile, whole)
+    assert parity.error(parity.SMALL, whole) < 1e-4
+    runner.fills = layer_means(runner, tile[0, 0])
+    work = runner.run(tile, true, cells, runner.program.reaches([], []))
+    runner.run(tile, mean, cells, runner.program.reaches([], [], true_context=False))
+    where = cells.repeat(16, 1).repeat(16, 2)[:, None]
+    errors = [relative_error(each[where], whole[where]) for each in (true, mean)]
+    assert errors[0] < 1e-4 < 1e-2 < errors[1] and work < 0.7 * dense_work
 
 
 def test_the_papers_graph_costs_what_is_published():

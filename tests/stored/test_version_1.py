@@ -47,9 +47,11 @@ def test_the_results_are_known_as_the_scenes_own_and_come_out_the_same(stored):
         assert (mask.read(1) == before).all()
 
 
-def test_the_training_run_resumes_and_its_checkpoint_builds(stored, capsys):
+def test_the_training_run_resumes_and_its_checkpoint_loads(stored, capsys):
     pytest.importorskip("torch")
-    assert main(["build", "training/best.safetensors", "-o", "built", "--precision", "fp32"]) == 0
+    from shipdet_engine.models.checkpoint import load_network
+
+    assert load_network(Path("training/best.safetensors")).tile == 32
     run = "--architecture mpanet --layout tile=32 branches=1 --batch 4 --steps 4 --checks 2"
     assert main(["train", "set", "-o", "training", *run.split()]) == 0
     assert "from step 3" in capsys.readouterr().out

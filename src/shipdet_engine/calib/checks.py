@@ -15,7 +15,6 @@ from shipdet_engine.format.known_answer import TOLERANCES
 from shipdet_engine.metrics.agreement import Agreement
 
 EXACT = 1e-4
-LAST_DIGITS = 4 * float(np.finfo(np.float32).eps)
 # Margins, so that other scenes stay in FP16's range, and other GPUs within the answer's limit.
 LARGEST_IN_HALF = float(np.finfo(np.float16).max) / 8
 HALF_ERROR = TOLERANCES["fp16"] / 2.5
@@ -36,7 +35,7 @@ def check_fp32(
     """Also returns the largest magnitude that each part of the graph reads or writes."""
     ranges: dict[str, Range] = {}
     error, agreement = compare(emulated(model, ranges), samples, threshold)
-    if error > EXACT and not _only_last_digits_differ(model, samples):
+    if error > EXACT:
         raise ModelError(
             f"{name}: its graph differs from the reference by {error:.2g}, past {EXACT}"
         )
@@ -45,12 +44,6 @@ def check_fp32(
         ends = [abs(end) for each in (*node.input, *node.output) for end in ranges.get(each, ())]
         peaks[part_of(node.name)] = max([peaks[part_of(node.name)], *ends])
     return Verdict(error, agreement, []), peaks
-
-
-def _only_last_digits_differ(model: onnx.ModelProto, samples: list[Sample]) -> bool:
-    """A barely trained network's logits are so even that EXACT asks for more than FP32 holds."""
-    run = emulated(model)
-    return all(np.allclose(run(each.tile), each.reference, LAST_DIGITS, 0) for each in samples)
 
 
 def fit_fp16(

@@ -7,7 +7,7 @@ import numpy as np
 
 from shipdet_engine.kernels.blocks import BLOCK, CHUNK, BlockMap, in_chunks
 
-QUERIES_AT_ONCE = 512  # so that the scores and the hidden layer stay in the cache
+QUERIES_AT_ONCE = 2048  # it bounds the memory of the hidden layer, and each run repeats the keys
 
 
 class Island:
