@@ -49,7 +49,8 @@ class Coco:
                 return CocoLabels(self.path, _shape(entry), self._ships.get(entry["id"], []))
             shapes = {_shape(each) for each in self.images.values()}
             if len(shapes) == 1 and len(self._ships) == 1 and (names or self._may_be_band(image)):
-                return CocoLabels(self.path, shapes.pop(), *self._ships.values(), borrowed=True)
+                [ships] = self._ships.values()
+                return CocoLabels(self.path, shapes.pop(), ships, borrowed=True)
             if self._unlisted:
                 raise ValueError(f"it labels an image {min(self._unlisted)} that it does not list")
             return None

@@ -97,8 +97,8 @@ def _groups(content: Any, place: str, seen: set[int]) -> Iterator[tuple[str, Wei
     if hasattr(content, "_modules"):
         yield place, dict(_module_tensors(content, "", seen))
         return
-    items = [*content.items()] if isinstance(content, dict) else [*enumerate(content)]
-    items += getattr(content, "__dict__", {}).items()
+    inside = content.items() if isinstance(content, dict) else enumerate(content)
+    items = [*inside, *getattr(content, "__dict__", {}).items()]
     if tensors := {str(key): value for key, value in items if isinstance(value, torch.Tensor)}:
         yield place, tensors
     for key, value in items:
