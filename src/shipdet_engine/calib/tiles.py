@@ -29,7 +29,8 @@ def grey_tiles(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Up to `most` tiles, spread over the scene, each with the valid pixels that it owns."""
     host, grid = Host(), Grid.over(source.shape, side, OVERLAP)
-    scaling = Scaling(*value_range or (None, None), stretch_8_bit)
+    low, high = value_range or (None, None)
+    scaling = Scaling(low, high, stretch_8_bit)
     places = [(rows, cols) for rows in grid.rows for cols in grid.cols]
     chosen = {places[i] for i in ((np.arange(most) + 0.5) * len(places) / most).astype(int)}
     reader = TileReader(

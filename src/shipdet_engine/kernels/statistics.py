@@ -21,7 +21,7 @@ class TileCells:
         self._place = height, width, left, columns
 
     def statistics(self) -> np.ndarray:
-        table = self.device.xp.empty((*self.shape, len(CELL)), np.float64)
+        table = self.device.xp.empty((*self.shape, CELL.itemsize // 8), np.float64)
         self._launch("cell_statistics", self.shape[0] * self.shape[1], table)
         cells = self.device.download(table).view(CELL)[..., 0]
         # Sums overflow beside a fill at the end of float's range.
@@ -32,7 +32,7 @@ class TileCells:
     def survey(self, value: float, asked: np.ndarray) -> np.ndarray:
         listed, found = np.flatnonzero(asked), np.zeros(self.shape, SURVEY)
         found["nearest"] = np.inf
-        table = self.device.xp.empty((len(listed), len(SURVEY)), np.float64)
+        table = self.device.xp.empty((len(listed), SURVEY.itemsize // 8), np.float64)
         cells = self.device.upload(listed), len(listed)
         self._launch("survey_value", len(listed), float(value), *cells, table)
         found[asked] = self.device.download(table).view(SURVEY)[:, 0]

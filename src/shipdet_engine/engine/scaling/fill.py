@@ -45,8 +45,8 @@ def without_fill(
             if not (fill := next(_fills(tile, cells, scaling.nodata, guess), None)):
                 break
             if strip is given:  # whose `valid` is not ours to change
-                ones = strip.valid is None
-                valid = device.xp.ones(strip.pixels.shape, bool) if ones else strip.valid.copy()
+                valid = strip.valid
+                valid = device.xp.ones(strip.pixels.shape, bool) if valid is None else valid.copy()
                 tile.strip = strip = Strip(strip.pixels, valid)
             tile.mark_fill(fill.value, fill.up_to, fill.cells, fill.only_lone)
             before, cells = cells["count"].sum(), tile.statistics()
