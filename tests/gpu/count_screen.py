@@ -8,7 +8,6 @@ import os
 import pstats
 import sys
 import tempfile
-import time
 import zlib
 
 import numpy as np
@@ -20,6 +19,7 @@ from shipdet_engine.engine.backends.openvino import compiled
 from shipdet_engine.engine.loaded_graph import with_batch
 from shipdet_engine.engine.pipeline import Pipeline
 
+PASSES = 4
 RESULTS = {}
 
 
@@ -43,14 +43,18 @@ def python_seconds(detector, scene, patch):
     compute, profiles = Pipeline._compute, []
 
     def profiled(*arguments):
-        profiles.append(profile := cProfile.Profile(time.thread_time))
+        profiles.append(profile := cProfile.Profile())
         return profile.runcall(compute, *arguments)
 
     patch.setattr(Pipeline, "_compute", profiled)
-    detector.detect(scene)
-    functions = pstats.Stats(*profiles).stats.items()
-    ours = "shipdet_engine", "contextlib"
-    return sum(own for (file, *_), (_, _, own, *_) in functions if any(o in file for o in ours))
+    least = {}  # of each function in any pass, since other threads and programs interrupt it
+    for _ in range(PASSES):
+        profiles.clear()
+        detector.detect(scene)
+        for function, (_, _, own, *_) in pstats.Stats(*profiles).stats.items():
+            if "shipdet_engine" in function[0] or "contextlib" in function[0]:
+                least[function] = min(own, least.get(function, own))
+    return sum(least.values())
 
 
 def main(scene):

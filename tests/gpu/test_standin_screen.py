@@ -20,3 +20,10 @@ def test_three_plans_full_batches_and_only_counts_come_back(fake_gpu, tmp_path):
     assert screen["windows"] <= 16 * runs < screen["windows"] + 2 * 16
     assert screen["share_computed"] == pytest.approx(16 * runs * (112 / 512) ** 2 / 8, abs=1e-5)
     assert fake_gpu.downloaded - 96 * len(found) < 8 * 100  # a tile has 1024 cells
+
+
+def test_a_tile_that_runs_whole_counts_as_one_whatever_its_pool(fake_gpu, tmp_path):
+    pixels = toy.scene(128, 400, 0)
+    pixels[::9, ::9] = 255
+    found = Detector(toy.write_screened(tmp_path / "engine"), fast=True).detect(pixels)
+    assert found.record["screen"]["share_computed"] == 1

@@ -83,7 +83,7 @@ class Dense:
         with self.device.finishing(pool.stream):
             for slot in slots:
                 pool.computed[slot] = True
-        pool.work.tiles += -(-len(slots) // self.batch) * self.batch
+        pool.work.tiles += -(-len(slots) // self.graph.batch) * self.graph.batch
         pool.work.whole += len(slots)
 
     def marked(self, pool: Pool, marks: Array) -> None:
