@@ -48,6 +48,13 @@ def test_a_detection_finds_one_ship_and_only_under_three_pixels_away():
     assert (score.ships, score.found, score.false_pixels) == (3, 1, 1)
 
 
+def test_undecided_pixels_are_never_false_alarms():
+    truth, undecided = np.zeros((2, 20, 40), bool)
+    truth[2, 2] = undecided[:, 20:] = True
+    score = Truth(truth, undecided).score(np.ones(truth.shape, bool))
+    assert (score.false_pixels, score.pixels) == (400, 400)
+
+
 def test_top_hat_finds_a_speck_on_a_slope_and_not_a_plateau():
     grey = np.tile(np.linspace(0, 50, 100, dtype=np.float32), (100, 1))
     grey[60:, :40] += 150

@@ -20,10 +20,11 @@ PRODUCTS = {
 }
 LAND = {"type": "Polygon", "coordinates": [[[8, 44], [9.005, 44], [9.005, 45], [8, 45], [8, 44]]]}
 # The bundled model takes minutes to train and build, so a tiny one stands in for it.
-SMALLER = (
-    "--start bundled --steps 500",
-    "--architecture mpanet --layout tile=32 --steps 2 --checks 1",
-)
+SMALLER = {
+    "--start bundled --steps 500": "--architecture mpanet --layout tile=32 branches=1 --steps 2",
+    "-o run": "-o run --checks 1",
+    "-o engine": "-o engine --precision fp32",
+}
 
 
 def pack_product(name, seed):
@@ -40,7 +41,9 @@ def pack_product(name, seed):
 
 
 def run(command, toy_engine):
-    program, *words = shlex.split(command.replace(*SMALLER))
+    for change in SMALLER.items():
+        command = command.replace(*change)
+    program, *words = shlex.split(command)
     words = [str(each) for word in words for each in (Path().glob(word) if "*" in word else [word])]
     if words[0] in ("infer", "eval") and "--engine" not in words:
         words.append(f"--engine={toy_engine}")

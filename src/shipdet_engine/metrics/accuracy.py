@@ -52,6 +52,7 @@ class Truth:
             found = found & ~np.isin(
                 labels, np.setdiff1d(labels[self._undecided], labels[self._mask])
             )
+            found &= ~self._undecided
             pixels -= int(self._undecided.sum())
         centres, areas = _blobs(found)
         matched, within = np.zeros(len(areas), bool), np.nextafter(MATCH_DISTANCE, 0)
