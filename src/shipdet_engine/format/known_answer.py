@@ -12,6 +12,7 @@ PEAK_SIDE = (
     4  # the highest logit of each cell is kept: a sixteenth of the bytes, and every ship's peak
 )
 TOLERANCES = {"fp32": 1e-3, "fp16": 5e-2}
+TRIM_REACH = 40  # the pixels from a window's edge that trimming changed, which can pass its halo
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
@@ -73,7 +74,8 @@ def window_error(answers: Mapping[str, np.ndarray], logits: np.ndarray, halo: in
     """Release 0.1.0 recorded its windows with the halo trimmed, so only their cores compare."""
     if (key := answer_key(len(logits))) in answers:
         return error_against(answers[key], logits)
-    core = (slice(halo // PEAK_SIDE, -halo // PEAK_SIDE),) * 2
+    margin = max(halo, TRIM_REACH) // PEAK_SIDE
+    core = np.s_[margin:-margin, margin:-margin]
     return relative_error(cell_peaks(logits)[core], answers[f"{key} trimmed"][core])
 
 
