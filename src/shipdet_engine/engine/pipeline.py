@@ -95,6 +95,7 @@ class Pipeline:
         try:
             pool, widened, findings = room.first(len(tiles)), self.findings.widened, Findings()
             with watch.stage("gather"), device.finishing(pool.stream):
+                pool.computed.fill(False)  # the slots still hold earlier tiles' logits
                 for slot, tile in enumerate(tiles):
                     tile.gather(device, network.normalisation, pool.tiles[slot])
                     place = tile.strip.valid, tile.rows, tile.cols, network.tile
