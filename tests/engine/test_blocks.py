@@ -168,3 +168,15 @@ def test_a_tile_that_is_no_whole_number_of_blocks_is_refused_only_by_name(tmp_pa
     assert Detector(folder).detect(toy.scene()).record["backend"] == "openvino"
     with pytest.raises(ShipdetError, match="halide backend needs square maps in whole blocks"):
         Detector(folder, "halide").detect(toy.scene())
+
+
+def test_a_map_made_of_weights_alone_is_computed():
+    writer, rng = GraphWriter(), np.random.default_rng(0)
+    with writer.part("net"):
+        places = writer.node("Tanh", rng.normal(0, 1, (1, 2, SIDE, SIDE)))
+        joined = writer.node("Concat", writer.input, places, axis=1)
+        logits = writer.node("Conv", joined, rng.normal(0, 1, (1, 3, 3, 3)), pads=[1] * 4)
+    model, tiles = writer.finish(logits, SIDE), random_tiles(1)
+    runner = runner_of(model)
+    found, _ = run(runner, tiles, np.ones((1, 8, 8), bool), runner.program.reaches([], []))
+    assert relative_error(found, compiled(model.SerializeToString(), 1)(tiles)[0]) < 1e-5

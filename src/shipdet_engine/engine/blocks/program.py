@@ -80,7 +80,8 @@ class Program:
         scales = {step.output: self.tile // step.side for step in self.steps}
         constant, decoding = set(), set()
         for step in self.steps:
-            if (step.op == "context" and not true_context) or constant.issuperset(step.reads):
+            follows_constants = step.reads and constant.issuperset(step.reads)
+            if (step.op == "context" and not true_context) or follows_constants:
                 constant.add(step.output)
             if step.op in ("double", "interleave") or decoding.intersection(step.reads):
                 decoding.add(step.output)
