@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
 import file_server
@@ -117,6 +118,26 @@ def test_a_failure_gets_one_line_without_the_query(
     assert line.startswith(f"shipdet-engine: {server.url}/{name}: ") and cause in line
     assert "SECRET" not in line and not list((tmp_path / "out").glob("[!.]*"))
     assert {request["path"] for request in server.requests()} <= {f"/{name}{QUERY}"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "/vsicurl/http://{} --json",
+        "ftp://me:SECRET@{} --json",
+        "a.tif --exclude http://{}",
+        "a.tif --threshold http://{}",
+        "a.tif --mask http://{}",
+    ],
+)
+def test_a_url_given_by_mistake_keeps_its_secrets_too(
+    toy_engine, server, tmp_path, capfd, arguments
+):
+    address = f"{server.url.removeprefix('http://')}/a.tif"
+    with suppress(SystemExit):
+        infer(toy_engine, *arguments.format(address + QUERY).split(), "-o", tmp_path)
+    out, err = capfd.readouterr()
+    assert address in err and "SECRET" not in out + err and not server.requests()
 
 
 def test_a_refused_connection(detector, server):

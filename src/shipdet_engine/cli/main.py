@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from shipdet_engine.errors import ShipdetError
+from shipdet_engine.errors import ShipdetError, without_secrets
 from shipdet_engine.version import __version__
 
 COMMANDS = ("demo", "infer", "build", "bench", "train", "eval", "doctor")
@@ -19,7 +19,7 @@ INTERRUPTED = 130
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+        self.exit(2, f"{self.prog}: {without_secrets(message)} (see --help)\n")
 
 
 class Notices(logging.Handler):

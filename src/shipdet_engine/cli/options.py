@@ -10,13 +10,13 @@ from typing import Any
 
 from shipdet_engine.engine.backends import NAMES
 from shipdet_engine.engine.grid import OVERLAP
-from shipdet_engine.errors import OutputError
+from shipdet_engine.errors import OutputError, without_secrets
 from shipdet_engine.format.manifest import FASTEST_FIRST
 from shipdet_engine.storage import check_folder
 
 
 def complain(message: str) -> None:
-    print(f"shipdet-engine: {printable(message)}", file=sys.stderr)
+    print(f"shipdet-engine: {printable(without_secrets(message))}", file=sys.stderr)
 
 
 def printable(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 from urllib.parse import unquote
 
+from shipdet_engine.errors import without_secrets
 from shipdet_engine.storage import sha256
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".j2k", ".png", ".jpg", ".jpeg", ".bmp", ".vrt", ".npy")
@@ -26,7 +27,7 @@ class Origin:
     def __str__(self) -> str:
         """For messages."""
         url = URL.match(self.address)
-        return f"{url[1].lower()}://{url[2]}" if url else str(Path(self.address))
+        return f"{url[1].lower()}://{url[2]}" if url else without_secrets(str(Path(self.address)))
 
     def __repr__(self) -> str:
         return f"Origin({str(self)!r})"
