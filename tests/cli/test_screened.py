@@ -43,6 +43,15 @@ def test_the_summary_gives_the_share_and_says_when_it_ran_dense(run, tmp_path):
     assert (tmp_path / "out/a.logits.tif").exists()
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_asking_for_one_more_output_removes_no_other(run, tmp_path, order):
+    for options in [["--mask", "--downlink", 900], ["--logits"]][::order]:
+        run("infer", ships(255), "-o", tmp_path / "out", *options)
+    outputs = json.loads((tmp_path / "out/a.run.json").read_text())["outputs"]
+    assert set(outputs) == {"csv", "geojson", "mask.tif", "logits.tif", "downlink.zip"}
+    assert all((tmp_path / "out" / name).exists() for name in outputs.values())
+
+
 def test_eval_says_when_the_screen_did_not_run(run):
     said = run("eval", toy.scene(100, 100), "--gate", "--threshold", 0.4)
     assert "1 of 1 ran dense: the screen holds only from" in said

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +73,7 @@ class SceneRun:
                 with claim(self._named, self._identity, request.folder, self._kinds, wait) as place:
                     if earlier := self._finished_earlier(place):
                         return Outcome(origin, earlier, skipped=True)
+                    self._take_over(place)
                     return Outcome(origin, self._run(scene, place, on_progress))
         except (SceneError, OutputError) as error:
             return Outcome(origin, error=str(error))
@@ -85,8 +86,7 @@ class SceneRun:
 
     def _finished_earlier(self, outputs: Outputs) -> RunRecord | None:
         request, record = self._request, outputs.record()
-        why_dense = self._loaded.why_dense(request.settings.threshold, "logits.tif" in self._kinds)
-        self._key = self._key_of(screened=not why_dense)
+        self._key = self._own_key()
         if (
             request.force
             or record is None
@@ -100,6 +100,19 @@ class SceneRun:
             outputs.staged.mkdir()
             outputs.commit(record)
         return record
+
+    def _take_over(self, outputs: Outputs) -> None:
+        """Outputs that only a change between screened and dense would remove are made again."""
+        earlier, twins = outputs.record(), {self._key_of(True), self._key_of(False)} - {self._key}
+        if earlier and earlier.get("key") in twins:
+            self._kinds += outputs.whole_kinds(earlier) - set(self._kinds)
+            self._key = self._own_key()
+            if "downlink.zip" in self._kinds and not self._request.downlink_bytes:
+                self._request = replace(self._request, downlink_bytes=earlier["downlink"]["budget"])
+
+    def _own_key(self) -> str:
+        threshold, every_logit = self._request.settings.threshold, "logits.tif" in self._kinds
+        return self._key_of(screened=not self._loaded.why_dense(threshold, every_logit))
 
     def _key_of(self, screened: bool) -> str:
         """Changes with anything that could change the ships, and not with where files lie."""
