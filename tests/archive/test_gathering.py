@@ -86,6 +86,7 @@ def test_no_ships_make_empty_layers(toy_engine, archive):
         ("empty.csv", "one scene's table"),
         ("mine.csv", "something other than a table"),
         ("mine.gpkg", "something other than a table"),
+        ("not!mine.gpkg", "would take its path for mine.gpkg"),
     ],
 )
 def test_it_replaces_only_an_earlier_table(toy_engine, archive, capfd, name, cause):

@@ -112,6 +112,14 @@ def test_the_screen_computes_no_excluded_cell(tmp_path):
     assert not detector.detect(path, exclude=exclude, mask=True).mask[:128, :96].any()
 
 
+def test_excluded_cells_keep_nothing_of_an_earlier_tile(tmp_path):
+    pytest.importorskip("shipdet_engine.kernels.blocks", exc_type=ImportError)
+    detector = Detector(toy.write_engine(tmp_path / "engine", tile=128), "halide")
+    island = save(tmp_path / "a.gpkg", [shapely.box(140, 90, 330, 280)], "EPSG:4326")
+    mask = detector.detect(write(tmp_path / "a.tif", PIXELS), exclude=island, mask=True).mask
+    assert not (mask & (PIXELS <= 128)).any() and 0 < mask.sum() < (PIXELS > 128).sum()
+
+
 def test_bad_files_are_named(detector, tmp_path):
     scene, path = write(tmp_path / "a.tif", PIXELS), save(tmp_path / "a.shp", [LAND], "EPSG:3857")
 
@@ -121,6 +129,8 @@ def test_bad_files_are_named(detector, tmp_path):
 
     refused("shore -1", shore=-1)
     refused("needs --exclude", None, shore=100)
+    misread = save(tmp_path / "b.gpkg", [LAND], "EPSG:4326").rename(tmp_path / "new!b.gpkg")
+    refused("new!b.gpkg: GDAL would take its path for b.gpkg", misread)
     path.with_suffix(".prj").unlink()
     refused(r"a\.shp: .* names no map projection")
     path.write_bytes(path.read_bytes()[:-50])

@@ -20,6 +20,11 @@ class Table:
         self._names: dict[str, str] = {}  # of the scenes, by the stem of their results
         if path.suffix.lower() not in (".csv", ".gpkg"):
             raise OutputError(f"{path}: the table must be named .csv or .gpkg")
+        if not self._is_csv:
+            from shipdet_engine.scene.shapes import why_misread
+
+            if cause := why_misread(path.absolute()) or why_misread(path.resolve()):
+                raise OutputError(f"{path}: {cause}")
         check_folder(path.parent)
 
     def check(self, scenes: list[NamedScene]) -> None:

@@ -65,6 +65,15 @@ def blamed_on(path: Path) -> Iterator[None]:
         ) from None
 
 
+def why_misread(path: Path) -> str | None:
+    """pyogrio parses every path as a URL, and would then read or write another file."""
+    from pyogrio.util import vsi_path
+
+    if (taken := vsi_path(str(path))) == str(path):
+        return None
+    return f"GDAL would take its path for {taken}; use one without ! or ;"
+
+
 def single_parts(shapes: np.ndarray) -> np.ndarray:
     while (shapely.get_type_id(shapes) >= shapely.GeometryType.MULTIPOINT).any():
         shapes = shapely.get_parts(shapes)
@@ -77,6 +86,8 @@ def _open_shapes(path: Path, version: str) -> list[Layer]:
         start = file.read(100)
     if start.startswith(FIRST_BYTES):
         _check_length(start, path.stat().st_size)
+        if cause := why_misread(path):
+            raise SceneError(f"{path}: {cause}")
         sources = [str(path)]
     elif start.startswith(b"PK"):
         sources = list(_zipped_shapefiles(path))
