@@ -43,6 +43,12 @@ def test_a_bad_setting_is_named(detector, settings, cause):
             call(PIXELS, **settings)
 
 
+def test_a_record_is_strict_json_even_with_no_greatest_size(detector):
+    found = detector.detect(PIXELS, max_area=np.inf)
+    assert len(found) == len(detector.detect(PIXELS))
+    assert "max_area" not in json.dumps(found.record, allow_nan=False)
+
+
 def test_a_mask_too_large_for_memory_is_refused_at_once(detector, monkeypatch):
     monkeypatch.setattr(Host, "free_memory", lambda self: 8 << 30)
     with pytest.raises(ShipdetError, match="need 40 GB of memory"):

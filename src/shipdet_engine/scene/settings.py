@@ -100,7 +100,7 @@ class Settings:
                 raise SettingsError(f"time {self.time}: must be written as 2023-06-01T10:38:21Z")
             object.__setattr__(self, "time", time)
         for size, (least, most) in self.size_limits.items():
-            if not 0 <= least <= most:
+            if not 0 <= least <= most or least == math.inf:
                 raise SettingsError(f"{size} from {least} to {most}: no ship could be that size")
 
     @property
@@ -122,7 +122,8 @@ class Settings:
         return [name.replace("_", "-") for name in names if getattr(self, name) is not None]
 
     def as_record(self) -> dict[str, Any]:
-        record = {name: value for name, value in asdict(self).items() if value is not None}
+        unset = None, math.inf  # JSON has no infinity, which as a size is no limit
+        record = {name: value for name, value in asdict(self).items() if value not in unset}
         if self.exclude is not None:
             from shipdet_engine.scene.shapes import fingerprint
 
