@@ -76,8 +76,8 @@ class Detector:
             for name, value in (("batch", batch), ("threads", threads))
         )
         limit_threads(threads)
-        self._loaded = LoadedEngine(
-            open_engine(engine, fast), backend, precision, batch, dense, fast
+        self._loaded = load_engine(
+            engine, fast, backend=backend, precision=precision, batch=batch, dense=dense
         )
 
     def detect(

@@ -13,7 +13,7 @@ from shipdet_engine.kernels.cells import (
 )
 from shipdet_engine.kernels.device import PIXEL_TYPES, Device
 from shipdet_engine.kernels.labelling import Labeller
-from shipdet_engine.kernels.statistics import CELL_SIDE, TileCells
+from shipdet_engine.kernels.statistics import TileCells
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Span, Stitcher, Strip, gather_tile
 from shipdet_engine.kernels.windows import Layout
 
@@ -35,7 +35,7 @@ def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) 
     valid = rng.random(pixels.shape) < 0.9
     strip = Strip(device.upload(pixels), device.upload(valid))
     tile = device.xp.empty((SIDE, SIDE), np.float32)
-    cells = SIDE // CELL_SIDE
+    cells = SIDE // CELL
     corners, near_data = np.full((cells + 1,) * 2, 5, "f4"), np.ones((cells, cells), bool)
     levels = Levels(device.upload(corners), device.upload(near_data), 15, 1.5, 0, 255)
     gather_tile(device, strip, 37, levels, Normalisation(40, 20), tile)
@@ -43,7 +43,7 @@ def _check_pixels(device: Device, pixels: np.ndarray, rng: np.random.Generator) 
     expected = (((masked - 20) * 1.5).clip(0, 255) - 40) / 20
     assert_allclose(device.download(tile), expected, atol=1e-4, err_msg="gather_tile")
 
-    means = masked.reshape(cells, CELL_SIDE, cells, CELL_SIDE).mean(axis=(1, 3))
+    means = masked.reshape(cells, CELL, cells, CELL).mean(axis=(1, 3))
     measured, value = TileCells(device, strip, 37, SIDE), float(pixels[0, -1])
     assert_allclose(measured.statistics()["mean"], means, atol=1e-3, err_msg="cell_statistics")
     equal = measured.survey(value, near_data)["count"].sum()

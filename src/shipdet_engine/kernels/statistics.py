@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.kernels.device import PIXEL_TYPES, Array, Device
 from shipdet_engine.kernels.tiles import Strip
 
-CELL_SIDE = 16
-CELL = np.dtype([(name, "f8") for name in ("count", "mean", "least", "peak", "bright", "noise")])
+MEASURES = np.dtype(
+    [(name, "f8") for name in ("count", "mean", "least", "peak", "bright", "noise")]
+)
 SURVEY = np.dtype([(name, "f8") for name in ("count", "edges", "cliffs", "nearest")])
 
 
@@ -17,13 +19,13 @@ class TileCells:
         self.device, self.strip = device, strip
         height, width = strip.pixels.shape
         columns = min(side, width - left)
-        self.shape = -(-height // CELL_SIDE), -(-columns // CELL_SIDE)
+        self.shape = -(-height // CELL), -(-columns // CELL)
         self._place = height, width, left, columns
 
     def statistics(self) -> np.ndarray:
-        table = self.device.xp.empty((*self.shape, CELL.itemsize // 8), np.float64)
+        table = self.device.xp.empty((*self.shape, MEASURES.itemsize // 8), np.float64)
         self._launch("cell_statistics", self.shape[0] * self.shape[1], table)
-        cells = self.device.download(table).view(CELL)[..., 0]
+        cells = self.device.download(table).view(MEASURES)[..., 0]
         # Sums overflow beside a fill at the end of float's range.
         cells["mean"] = np.fmin(np.fmax(cells["mean"], cells["least"]), cells["peak"])
         cells["noise"] = np.fmin(cells["noise"], cells["peak"] - cells["least"])
@@ -46,5 +48,5 @@ class TileCells:
 
     def _launch(self, kernel: str, cells: int, *arguments: Array | int | float) -> None:
         pixels, valid = self.strip.pixels, self.strip.valid
-        name, work = f"{kernel}<{PIXEL_TYPES[pixels.dtype]}>", cells * CELL_SIDE**2 // 8
+        name, work = f"{kernel}<{PIXEL_TYPES[pixels.dtype]}>", cells * CELL**2 // 8
         self.device.launch(name, work, pixels, valid, *self._place, *arguments)

@@ -11,9 +11,9 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from shipdet_engine.results.ships import SHIP
 from shipdet_engine.results.tables import BLOCK, COLUMNS
+from shipdet_engine.scene.georeference import ECCENTRICITY_SQUARED, EQUATOR_RADIUS
 
 LAYERS = {"ships": "Point", "hulls": "Polygon"}
-EQUATOR_M, ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # WGS 84
 UTC = 100  # as GDAL numbers time zones
 
 
@@ -62,8 +62,10 @@ def _hulls(ships: dict[str, np.ndarray]) -> np.ndarray:
     east = along * np.sin(heading) + across * np.cos(heading)
     north = along * np.cos(heading) - across * np.sin(heading)
     squash = 1 - ECCENTRICITY_SQUARED * np.sin(latitude) ** 2
-    lon = ships["lon"] + np.degrees(east * squash**0.5 / (EQUATOR_M * np.cos(latitude)))
-    lat = ships["lat"] + np.degrees(north * squash**1.5 / (EQUATOR_M * (1 - ECCENTRICITY_SQUARED)))
+    lon = ships["lon"] + np.degrees(east * squash**0.5 / (EQUATOR_RADIUS * np.cos(latitude)))
+    lat = ships["lat"] + np.degrees(
+        north * squash**1.5 / (EQUATOR_RADIUS * (1 - ECCENTRICITY_SQUARED))
+    )
     return shapely.polygons(np.stack([lon.T, lat.T], axis=-1))
 
 

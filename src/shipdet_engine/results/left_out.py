@@ -3,12 +3,11 @@
 import numpy as np
 from rasterio import features
 
+from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.results.outlines import Outline, PackedMask, flattened
 from shipdet_engine.results.record import RunRecord
 from shipdet_engine.scene.scene import Scene
 from shipdet_engine.scene.settings import Settings
-
-CELL = 16
 
 
 def left_out(

@@ -10,7 +10,7 @@ from shipdet_engine.engine.scaling.cells import at_corners, quantile, sum_around
 from shipdet_engine.engine.scaling.fill import without_fill
 from shipdet_engine.engine.scaling.sea import level_and_span
 from shipdet_engine.kernels.device import Device
-from shipdet_engine.kernels.statistics import CELL, TileCells
+from shipdet_engine.kernels.statistics import MEASURES, TileCells
 from shipdet_engine.kernels.tiles import Levels, Normalisation, Scaling, Strip, gather_tile
 
 SEA_GREY = 16  # above 0, so that the sea's noise is not clipped
@@ -30,7 +30,7 @@ def scale_tiles(
     scaling = scaling.for_type(strip.pixels.dtype)
     as_it_is = strip.pixels.dtype == np.uint8 and (scaling.low, scaling.high) == (0, 255)
     if as_it_is and strip.valid is None and scaling.nodata is None:  # nothing need be measured
-        cells = [np.zeros(TileCells(device, strip, left, side).shape, CELL) for left in lefts]
+        cells = [np.zeros(TileCells(device, strip, left, side).shape, MEASURES) for left in lefts]
     else:
         found = set() if fill is None else fill
         strip, cells = without_fill(device, strip, lefts, side, scaling, found)
