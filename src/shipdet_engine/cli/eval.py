@@ -47,7 +47,9 @@ def run(options: argparse.Namespace) -> int:
         if options.roc:
             from shipdet_engine.bench.roc import roc_picture
     except ImportError as error:
-        raise ShipdetError(f"eval needs the build extra: {error}") from None
+        raise ShipdetError(
+            f'eval needs the build extra, pip install ".[build]" ({error})'
+        ) from None
 
     settings = Settings(options.band, options.range, options.threshold, options.overlap)
     pairs = find_pairs(options.data, options.split, options.band)

@@ -50,7 +50,7 @@ def add_labelled_data(parser: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="DATA",
-        help="a folder with images/ and masks/, or scenes with their masks beside them",
+        help="scenes with labels beside them, a folder with images/ and masks/, COCO or GeoJSON",
     )
 
 

@@ -34,12 +34,16 @@ def summary(outcome: Outcome, folder: Path) -> str:
 
 def _pixel_size(record: RunRecord) -> str:
     """Records of release 0.1.0 have neither `resampled_to_m` nor a range."""
-    text, engine = f"{record['scene']['pixel_size_m']:.3g} m pixels", record["engine"]
+    text, engine = f"{_metres(record['scene']['pixel_size_m'])} pixels", record["engine"]
     if metres := record.get("resampled_to_m", record["settings"].get("resample")):
-        text += f" resampled to {metres:.3g} m"
+        text += f" resampled to {_metres(metres)}"
     if sizes := engine.get("pixel_range_m"):
         return f"{text} (model {sizes[0]:g} to {sizes[1]:g} m)"
     return text + (f" (model {engine['pixel_size_m']:g} m)" if engine["pixel_size_m"] else "")
+
+
+def _metres(size: float) -> str:
+    return f"{size:.3g} m" if size < 100 else f"{size:,.0f} m"
 
 
 def _how(record: RunRecord) -> list[str]:

@@ -9,7 +9,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from shipdet_engine.cli.options import add_band_options, add_labelled_data, complain, printable
+from shipdet_engine.cli.options import (
+    add_band_options,
+    add_labelled_data,
+    complain,
+    counted,
+    printable,
+)
 from shipdet_engine.errors import ShipdetError
 from shipdet_engine.train.options import BUNDLED, LOSS_NAMES, RECIPE_NAMES, TrainOptions
 
@@ -70,13 +76,16 @@ def run(options: argparse.Namespace) -> int:
         from shipdet_engine.train.folder import BEST
         from shipdet_engine.train.training import Training
     except ImportError as error:
-        raise ShipdetError(f"train needs the build extra: {error}") from None
+        raise ShipdetError(
+            f'train needs the build extra, pip install ".[build]" ({error})'
+        ) from None
 
     torch.set_flush_denormal(True)  # tiny gradients would slow a CPU many times over
     training = Training(plan, options.output, complain)
     done, title = training.trainer.steps_done, training.trainer.network.title
     place = "GPU" if training.device == "cuda" else "CPU"
-    pieces = "{:,} pieces and {:,} to validate on".format(*training.pieces)
+    learned, held_out = training.pieces
+    pieces = f"{counted(learned, 'piece')} and {held_out:,} to validate on"
     state = "already finished" if done == training.steps else f"from step {done:,}"
     print(f"{title} on the {place}, {pieces}: {training.steps:,} steps" + f", {state}" * bool(done))
     losses: deque[float] = deque(maxlen=100)
