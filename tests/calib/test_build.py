@@ -55,7 +55,8 @@ def test_the_bundled_model_builds_without_pytorch_and_keeps_other_files(tmp_path
     (folder / "notes.txt").write_text("mine")
     build(None, folder, precision="fp32")
     names = sorted(path.name for path in folder.iterdir())
-    assert names == ["answer.npz", "dense.fp32.onnx", "manifest.json", "notes.txt"]
+    graphs = ["dense.fp32.onnx", "scout.onnx", "windows.fp32.onnx"]
+    assert names == sorted([*graphs, "answer.npz", "manifest.json", "notes.txt", "screen.npz"])
     with pytest.raises(ShipdetError, match="needs the build extra"):
         build("model.tar", folder)
 

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 import tracemalloc
 from itertools import chain, repeat
 from pathlib import Path
@@ -71,7 +73,14 @@ def test_the_detector_is_free_between_ships(detector):
 
 
 def test_a_million_lines_take_no_more_memory_than_the_first_thousands(tmp_path):
-    detector = Detector(toy.write_engine(tmp_path / "toy", 256))
+    """In a process of its own, since what other tests left behind moves the resident size."""
+    program = f"import runpy; runpy.run_path({__file__!r})['stream_a_million_lines'](sys.argv[1])"
+    engine, tests = toy.write_engine(tmp_path / "toy", 256), Path(__file__).parents[1]
+    subprocess.run([sys.executable, "-c", f"import sys; {program}", engine], cwd=tests, check=True)
+
+
+def stream_a_million_lines(engine):
+    detector = Detector(engine)
     strip, held, ships = np.full((10_000, 16), 20, np.uint8), [], 0
     strip[::1000, 3:9] = 200
 
