@@ -82,7 +82,9 @@ def device(request):
 
 def pytest_ignore_collect(collection_path):
     """A GPU machine may lack GDAL, and a light install PyTorch."""
-    needs = dict.fromkeys(("archive", "bench", "cli", "data", "results", "scene", "stored"), "rasterio")
+    needs = dict.fromkeys(
+        ("archive", "bench", "cli", "data", "results", "scene", "stored"), "rasterio"
+    )
     needs |= dict.fromkeys(("bundled", "calib", "export", "models", "train"), "torch")
     if collection_path.parent == ROOT / "tests" and collection_path.name in needs:
         return importlib.util.find_spec(needs[collection_path.name]) is None or None

@@ -35,7 +35,8 @@ IN_LANES = ("gather", "scout", "mark", "network", "stitch")
 
 def forms(asked: dict[str, Any], settings: Settings) -> dict[str, dict[str, Any]]:
     """The engine options of each row, by what its name ends in. The last is the most exact."""
-    usual, fast = (load_engine(**dict(asked, fast=each)) for each in (False, True))
+    common = {name: value for name, value in asked.items() if name != "fast"}
+    usual, fast = (load_engine(fast=each, **common) for each in (False, True))
     found = {}
     if not usual.why_dense(settings.threshold):
         found[" screened"] = asked | {"fast": False}

@@ -75,7 +75,7 @@ def survey_cells(
     wanted: Array,
 ) -> np.ndarray:
     """`cells` are counted, computed and marked; `limits` the threshold, confidence and doubt."""
-    tallies = device.xp.zeros((len(logits), len(TALLY)), np.int64)
+    tallies = device.xp.zeros((len(logits), TALLY.itemsize // 8), np.int64)
     inputs = logits, *cells, len(logits), logits.shape[-1], *map(float, limits)
     device.launch("survey_cells", wanted.size, *inputs, wanted, tallies)
     return device.download(tallies).view(TALLY)[:, 0]

@@ -59,7 +59,8 @@ class Piece:
         with closing(open_scene(self.pair.scene(band) if self.pair else self.image, band)) as scene:
             strip = scene.source.read(self.rows.start, self.rows.stop)
         valid = None if strip.valid is None else strip.valid[:, self.cols]
-        scaling = Scaling(*self.settings.range or (None, None), self.stretch_8_bit)
+        low, high = self.settings.range or (None, None)
+        scaling = Scaling(low, high, self.stretch_8_bit)
         scaling = scaling.for_type(strip.pixels.dtype)
         grey = grey_levels(Host(), Strip(strip.pixels[:, self.cols], valid), scaling)
         if not (pair := self.pair):

@@ -78,7 +78,7 @@ class Program:
         which are by level. With no halos the logits are exact.
         """
         scales = {step.output: self.tile // step.side for step in self.steps}
-        constant, decoding = set(), set()
+        constant, decoding = set[str](), set[str]()
         for step in self.steps:
             follows_constants = step.reads and constant.issuperset(step.reads)
             if (step.op == "context" and not true_context) or follows_constants:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -105,32 +105,32 @@ class Runner:
         self, count: int, cells: np.ndarray | None, reaches: Reaches
     ) -> dict[str, BlockList]:
         """Maps that are read but not computed get an empty list. Many maps share each list."""
-        within = cache(partial(_within_reach, cells, self.program.tile))
-        read = {
-            name for step in self.program.steps if step.output in reaches for name in step.reads
-        }
-        lists = {}
-        for step in self.program.steps:
-            blocks, reach = step.side // BLOCK, reaches.get(step.output, -1)
-            if reach >= 0 and (cells is None or reach >= self.program.tile):
-                lists[step.output] = self._whole_list(count, blocks)
-            elif reach >= 0 or step.output in read:
-                grain = math.gcd(CELL, self.program.tile // blocks)
-                lists[step.output] = within(
-                    blocks, -(-int(reach) // grain) * grain if reach >= 0 else None
-                )
+        tile, steps, lists = self.program.tile, self.program.steps, {}
+
+        @cache
+        def within(blocks: int, reach: float | None) -> BlockList:
+            if reach is None:
+                return BlockList(np.zeros((count, blocks, blocks), bool))
+            if cells is None or reach >= tile:
+                return self._whole_list(count, blocks)
+            nearby = _cells_near(tile, blocks, int(reach), cells.shape[-1])
+            across = np.logical_or.reduce(cells.take(nearby, axis=2), axis=2)
+            return BlockList(np.logical_or.reduce(across.take(nearby, axis=1), axis=1))
+
+        read = {name for step in steps if step.output in reaches for name in step.reads}
+        for step in steps:
+            blocks = step.side // BLOCK
+            if step.output in reaches:
+                grain = math.gcd(CELL, tile // blocks)
+                reach = math.ceil(min(reaches[step.output], tile) / grain) * grain
+                lists[step.output] = within(blocks, reach)
+            elif step.output in read:
+                lists[step.output] = within(blocks, None)
         return lists
 
 
 def _whole_list(count: int, blocks: int) -> BlockList:
     return BlockList(np.ones((count, blocks, blocks), bool))
-
-
-def _within_reach(cells: np.ndarray, tile: int, blocks: int, reach: int | None) -> BlockList:
-    if reach is None:
-        return BlockList(np.zeros((len(cells), blocks, blocks), bool))
-    nearby = _cells_near(tile, blocks, reach, cells.shape[-1])
-    return BlockList(cells.take(nearby, axis=2).any(axis=2).take(nearby, axis=1).any(axis=1))
 
 
 @cache
