@@ -23,7 +23,13 @@ from shipdet_engine.train.training import Training
 # The part of the recipe that each stage ends at, and its steps.
 STAGES = ((0.4, 3600), (0.75, 3000), (1.0, 1700))
 # The pixel size is the middle of the training ports' range on the ground.
-TRAINED_FOR = TrainedFor(stretch_8_bit=True, pixel_size_m=8.5, pixel_range_m=(5.0, 30.0))
+# The masks' excess comes from `score_bundled.py --validation`.
+TRAINED_FOR = TrainedFor(
+    stretch_8_bit=True, pixel_size_m=8.5, pixel_range_m=(5.0, 30.0), mask_excess=(0.3, 2.0)
+)
+# Logits added to the bias of best merit: the least, in halves, at which `score_bundled.py
+# --validation` finds 92% of its pasted hulls. Merit alone gives up too many small ships.
+LENIENCE = 1.0
 
 
 def options_of(data: Path, work: Path, **course: object) -> TrainOptions:
@@ -61,6 +67,8 @@ def main() -> None:
                 if step.scores:
                     tqdm.write(json.dumps(step.scores))
             best = load_network(folder / BEST)
+            assert best.head.bias is not None
+            best.head.bias.data += LENIENCE
             best.trained_for = TRAINED_FOR
             write_atomically(work / BEST, as_safetensors(best, torch.float16))
         start, first = folder / LAST, last
