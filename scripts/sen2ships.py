@@ -16,8 +16,8 @@ COASTS = ("s2_accra_*.tif", "s2_limassol_*.tif")
 HELD_OUT = ("*_2022-09-2*", "*_2022-10-*", "*_2022-02-0*", "s2_cumulus3_*", "s2_australia_*")
 SHEET_ROWS_HELD_OUT = {"sea": 640, "land": 384}
 # Never trained, calibrated or tuned on.
-TEST = ("genoa", "honolulu", "marseille")
-TEST_CLOUDS = ("cumulus_landsat7_*.tif",)
+TEST: tuple[str, ...] = ("genoa", "honolulu", "marseille")
+TEST_CLOUDS: tuple[str, ...] = ("cumulus_landsat7_*.tif",)
 
 
 def bands(ports: Path, names: tuple[str, ...]) -> list[Path]:
