@@ -113,7 +113,8 @@ class Detector:
 def load_engine(
     engine: str | Path | None = None, fast: bool = False, **options: Any
 ) -> LoadedEngine:
-    return LoadedEngine(open_engine(engine, fast), fast=fast, **options)
+    with_int8 = fast or options.get("precision") == "int8"
+    return LoadedEngine(open_engine(engine, with_int8), fast=fast, **options)
 
 
 def find_ships(
