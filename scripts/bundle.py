@@ -8,6 +8,7 @@ WORK is the folder that `train_bundled.py` left, and docs/model.md describes DAT
 import argparse
 from pathlib import Path
 
+import mosaic
 import numpy as np
 import sen2ships
 
@@ -24,7 +25,7 @@ from shipdet_engine.train.training import read_cloud
 SURF_EVERY = 9  # the dates are much alike, and each takes a tile
 # INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
 KEPT_IN_FLOAT = ("conv0_0.0", "conv1_0.0")
-SCOUT_STEPS = 16_000
+SCOUT_STEPS = 14_000
 
 
 def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
@@ -36,6 +37,15 @@ def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
         for kind, grey in (("land", cloud.grey[:1024, :1024]), ("sea", sea)):
             paths.append(work / f"{path.stem}.{kind}.npy")
             np.save(paths[-1], grey.clip(0, 255).round().astype(np.uint8))
+    return paths
+
+
+def validation_mosaics(data: Path, work: Path) -> list[Path]:
+    """The validation ports alone hold too few confident ships to judge a screen by."""
+    ports = [mosaic.read_port(data / "sen2ships" / name) for name in sen2ships.VALIDATION]
+    water, paths = mosaic.empty_water(ports), [work / f"validation{n}.npy" for n in range(3)]
+    for seed, path in enumerate(paths):
+        np.save(path, mosaic.compose(ports, water, water, 2000, 0.75, seed)[0])
     return paths
 
 
@@ -64,6 +74,7 @@ def main() -> None:
         *sen2ships.chips(backgrounds, sen2ships.COASTS),
         *(path for paths in look_alikes.values() for path in paths),
     ]
+    held_out += validation_mosaics(options.data, work)
     calibration = Calibration(draft, scenes, held_out, Settings(), print)
     calibration.add_int8(KEPT_IN_FLOAT)
     calibration.add_screen(SCOUT_STEPS)

@@ -65,23 +65,23 @@ def write_engine(folder, tile=64, network=one_convolution):
 def scout_weights(blind_below):
     """Marks a cell if any of its pixels passes a grey level.
 
-    It is the real scout's graph. Each layer sums the excess that the one before it passed on.
+    It is the real scout's graph. Each layer passes on the excess that the one before it found.
     """
-    weights, inputs = {}, 1
-    for index, (outputs, side, stride) in enumerate(LAYERS):
+    weights = {}
+    for index, (inputs, outputs, _, side, _) in enumerate(LAYERS):
         kernel, bias = np.zeros((outputs, inputs, side, side)), np.zeros(outputs)
         if index == 0:
-            for channel, (row, col) in enumerate(np.ndindex(2, 2)):
+            for channel, (row, col) in enumerate(np.ndindex(4, 4)):
                 kernel[channel, 0, 1 + row, 1 + col] = 1
             bias -= (blind_below - NORM["mean"]) / NORM["deviation"]
-        elif stride == 2:
-            kernel[0, :16, 1:, 1:] = 1
+        elif inputs != outputs:
+            kernel[0, :16, 1, 1] = 1
         norm = {"weight": 1, "bias": bias, "running_mean": 0, "running_var": 1}
         weights |= {
             f"norms.{index}.{key}": value + np.zeros(outputs) for key, value in norm.items()
         }
-        weights[f"convs.{index}.weight"], inputs = kernel, outputs
-    head = {"head.weight": np.full((1, inputs, 1, 1), 100.0), "head.bias": np.array([-5.0])}
+        weights[f"convs.{index}.weight"] = kernel
+    head = {"head.weight": np.full((1, outputs, 1, 1), 100.0), "head.bias": np.array([-5.0])}
     return weights | head
 
 

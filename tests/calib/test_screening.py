@@ -78,7 +78,7 @@ def test_the_scouts_graph_is_its_network_and_as_cheap_as_documented():
         tiles[0].numpy()
     )
     np.testing.assert_allclose(found, scout.eval()(tiles)[0, 0].detach(), atol=1e-5)
-    assert network_cost(with_batch(export_scout(weights, 1024).SerializeToString(), 1))[0] < 2.95e9
+    assert network_cost(with_batch(export_scout(weights, 1024).SerializeToString(), 1))[0] < 2.1e9
 
 
 def test_a_fitted_screen_skips_the_sea_and_keeps_the_ships_of_another_scene(tmp_path, monkeypatch):
