@@ -15,6 +15,7 @@ from shipdet_engine.calib.tiles import grey_tiles
 from shipdet_engine.cli.main import main
 from shipdet_engine.data.generate import generate_scene
 from shipdet_engine.detector import find_with_arrays, load_engine
+from shipdet_engine.engine.backends import has_block_kernels
 from shipdet_engine.engine.backends.torch_graph import TorchGraph
 from shipdet_engine.format.known_answer import KnownAnswer
 from shipdet_engine.metrics.agreement import Agreement
@@ -24,6 +25,8 @@ from shipdet_engine.models.mtunet import Layout
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
 from shipdet_engine.storage import sha256
+
+WITH_BLOCKS = pytest.mark.skipif(not has_block_kernels(), reason="built without Halide")
 
 
 @pytest.fixture(scope="module")
@@ -110,24 +113,52 @@ def test_every_fast_graph_passed_the_gate_dense_and_screened():
         assert (
             graph.gate["verdict"] == manifest.screen.rules[graph.file].gate["verdict"] == "passed"
         )
+    assert [each.gate["verdict"] for each in manifest.screen.blocks.values()] == ["passed"] * 2
 
 
-def test_fast_finds_the_dense_ships_for_a_part_of_the_work(detector):
-    pixels, _ = generate_scene(1024, 4000, 70, seed=5)
-    found = find_with_arrays(load_engine(fast=True), pixels, Settings())
-    dense = detector.detect(pixels, logits=True).logits
-    assert Agreement.between(found.logits, dense, 0).verdict == "passed"
-    screen = found.record["screen"]
+@pytest.fixture(scope="module")
+def made_up(detector):
+    pixels, _ = generate_scene(1024, 3000, 70, seed=5)
+    return pixels, detector.detect(pixels, logits=True).logits
+
+
+@pytest.mark.parametrize(
+    ("options", "runs_as", "least_iou", "most_computed"),
+    [
+        pytest.param({}, ("halide", "fp32"), 0.95, 0.25, marks=WITH_BLOCKS),
+        pytest.param({"fast": True}, ("halide", "fp32"), 0.9, 0.2, marks=WITH_BLOCKS),
+        (
+            {"fast": True, "backend": "openvino", "precision": "int8"},
+            ("openvino", "int8"),
+            0.9,
+            0.7,
+        ),
+    ],
+)
+def test_the_screen_finds_the_dense_ships_for_a_part_of_the_work(
+    made_up, options, runs_as, least_iou, most_computed
+):
+    pixels, dense = made_up
+    found = find_with_arrays(load_engine(**options), pixels, Settings())
+    agreement, screen = Agreement.between(found.logits, dense, 0), found.record["screen"]
+    assert agreement.verdict == "passed" and agreement.iou >= least_iou
+    assert (found.record["backend"], found.record["precision"]) == runs_as
     assert (screen["dense_because"], screen["audit"]["result"]) == (None, "passed")
-    assert found.record["precision"] == "int8" and 0 < screen["share_computed"] < 0.7
+    assert 0 < screen["share_computed"] < most_computed
 
 
-def test_the_command_line_screens_too(tmp_path, capsys):
+def test_the_command_line_screens_by_default(tmp_path, capsys):
     np.save(tmp_path / "a.npy", generate_scene(1024, 3000, 20, seed=6)[0])
-    assert main(["infer", str(tmp_path / "a.npy"), "--fast", "-o", str(tmp_path)]) == 0
+    assert main(["infer", str(tmp_path / "a.npy"), "-o", str(tmp_path)]) == 0
     screen = json.loads((tmp_path / "a.run.json").read_text())["screen"]
-    assert screen["dense_because"] is None and 0 < screen["share_computed"] < 0.7
+    assert screen["dense_because"] is None and 0 < screen["share_computed"] < 0.4
     assert f"{screen['share_computed']:.1%} computed" in capsys.readouterr().out
+
+
+@WITH_BLOCKS
+def test_a_chip_is_not_a_whole_tiles_work(detector):
+    found = detector.detect(generate_scene(256, 256, 3, seed=1)[0])
+    assert len(found) and found.record["screen"]["share_computed"] < 1 / 16
 
 
 def test_the_cache_is_keyed_on_every_file_that_the_engine_is_made_from():
