@@ -25,7 +25,7 @@ from shipdet_engine.train.training import read_cloud
 SURF_EVERY = 9  # the dates are much alike, and each takes a tile
 # INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
 KEPT_IN_FLOAT = ("conv0_0.0", "conv1_0.0")
-SCOUT_STEPS = 14_000
+SCOUT_STEPS = 12_000
 
 
 def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
@@ -41,7 +41,7 @@ def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:
 
 
 def validation_mosaics(data: Path, work: Path) -> list[Path]:
-    """The validation ports alone hold too few confident ships to judge a screen by."""
+    """The validation ports alone hold too few confident ships to judge by."""
     ports = [mosaic.read_port(data / "sen2ships" / name) for name in sen2ships.VALIDATION]
     water, paths = mosaic.empty_water(ports), [work / f"validation{n}.npy" for n in range(3)]
     for seed, path in enumerate(paths):
@@ -61,11 +61,11 @@ def main() -> None:
     )
     write_atomically(bundled.WEIGHTS, (work / BEST).read_bytes())
 
-    held_out = sen2ships.bands(ports, sen2ships.VALIDATION)
-    draft = verify(bundled.WEIGHTS, OnnxOptions(), "fp16", held_out, Settings())
+    mosaics = validation_mosaics(options.data, work)
+    draft = verify(bundled.WEIGHTS, OnnxOptions(), "fp16", mosaics, Settings())
     for graph in draft.manifest.graphs:
         assert graph.gate
-        graph.gate["on"] = "the validation ports"
+        graph.gate["on"] = "mosaics of the validation ports"
     look_alikes, _ = sen2ships.look_alikes(options.data / "look-alikes", work)
     look_alikes["surf"] = look_alikes["surf"][::SURF_EVERY]
     scenes = [
@@ -74,7 +74,7 @@ def main() -> None:
         *sen2ships.chips(backgrounds, sen2ships.COASTS),
         *(path for paths in look_alikes.values() for path in paths),
     ]
-    held_out += validation_mosaics(options.data, work)
+    held_out = sen2ships.bands(ports, sen2ships.VALIDATION) + mosaics
     calibration = Calibration(draft, scenes, held_out, Settings(), print)
     calibration.add_int8(KEPT_IN_FLOAT)
     calibration.add_screen(SCOUT_STEPS)

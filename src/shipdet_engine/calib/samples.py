@@ -72,6 +72,8 @@ def emulated(
         assert ranges is not None
         if means and name in means:
             means[name].append(np.asarray(values).mean(axis=(0, 2, 3)))
+        if isinstance(values, torch.Tensor):  # in any other order, each reduction makes a copy
+            values = values.permute(values.dim_order())
         low, high = ranges.get(name, (0.0, 0.0))
         ranges[name] = min(low, float(values.min())), max(high, float(values.max()))
 
