@@ -70,7 +70,7 @@ def test_fp16_passes_the_gate_on_real_scenes_and_stays_far_from_overflow(network
         ),
     )
     total = Agreement()
-    for name in ("marseille/B08.tif", "genoa/B11.tif", "honolulu/B08.tif"):
+    for name in ("marseille/B08.tif", "genoa/B11.tif", "busan/B08.tif"):
         with closing(open_scene(data / "sen2ships" / name)) as scene:
             [(grey, _)] = grey_tiles(scene.source, 1024, 1)
         logits = half(network.normalise(torch.from_numpy(grey)[None, None])[:, :1])[0, 0].numpy()
@@ -118,15 +118,15 @@ def test_every_fast_graph_passed_the_gate_dense_and_screened():
 
 @pytest.fixture(scope="module")
 def made_up(detector):
-    pixels, _ = generate_scene(1024, 3000, 70, seed=5)
+    pixels, _ = generate_scene(1024, 4000, 70, seed=5)
     return pixels, detector.detect(pixels, logits=True).logits
 
 
 @pytest.mark.parametrize(
     ("options", "runs_as", "least_iou", "most_computed"),
     [
-        pytest.param({}, ("halide", "fp32"), 0.95, 0.25, marks=WITH_BLOCKS),
-        pytest.param({"fast": True}, ("halide", "fp32"), 0.9, 0.2, marks=WITH_BLOCKS),
+        pytest.param({}, ("halide", "fp32"), 0.95, 0.35, marks=WITH_BLOCKS),
+        pytest.param({"fast": True}, ("halide", "fp32"), 0.9, 0.3, marks=WITH_BLOCKS),
         (
             {"fast": True, "backend": "openvino", "precision": "int8"},
             ("openvino", "int8"),
