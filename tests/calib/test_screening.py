@@ -71,10 +71,10 @@ def test_muon_steps_as_pytorchs_does():
 
 def test_the_scouts_graph_is_its_network_and_as_cheap_as_documented():
     torch.manual_seed(0)
-    scout, tiles = Scout(), torch.randn(2, 1, 200, 200)
+    scout, tiles = Scout(), torch.randn(2, 1, 208, 208)
     scout(tiles)  # so that its BatchNorms hold something to fold
     weights = {key: tensor.numpy() for key, tensor in scout.state_dict().items()}
-    [found] = load_graph(open_backend("openvino"), export_scout(weights, 200)).outputs(
+    [found] = load_graph(open_backend("openvino"), export_scout(weights, 208)).outputs(
         tiles[0].numpy()
     )
     np.testing.assert_allclose(found, scout.eval()(tiles)[0, 0].detach(), atol=1e-5)

@@ -140,3 +140,12 @@ def test_arrays_of_the_wrong_kind_are_refused():
         out.run("pool", source.blocks.astype(float), source.at.slots)
     with pytest.raises(ValueError, match="beyond the max"):
         out.run("pool", source.blocks[..., :8].copy(), source.at.slots)
+
+
+def test_skipped_blocks_near_the_list_read_as_their_nearest_neighbour():
+    needed = np.zeros((2, 6, 7), bool)
+    needed[0, 0, 1] = needed[0, 5, 6] = True
+    expected = np.full(needed.shape, blocks.SKIPPED)
+    expected[0, :3, :4], expected[0, 3:, 4:] = blocks.FIRST, blocks.FIRST + 1
+    padded = np.pad(expected, [(0, 0), (1, 1), (1, 1)], constant_values=blocks.PADDING)
+    np.testing.assert_array_equal(blocks.BlockList(needed).extended(2).slots, padded)

@@ -24,7 +24,7 @@ HALOS = (
     ([64, 64, 64, 64, 64], [4, 8, 16, 48]),
 )
 # Other scenes agree less well than the held-out ones. These leave room above 0.95 and the gate's.
-USUAL_IOU, FAST_IOU = 0.975, 0.945
+USUAL_IOU, FAST_IOU = 0.98, 0.945
 
 
 def fit_halos(

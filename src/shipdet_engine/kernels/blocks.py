@@ -44,6 +44,15 @@ class BlockList:
         bordered = found + 2 * lines + (2 * tile + 1) * (cols + 2) + 1
         self.slots.reshape(-1)[bordered] = np.arange(FIRST, FIRST + self.count, dtype=np.int32)
 
+    def extended(self, rings: int) -> "BlockList":
+        """Skipped blocks this near to the list now read as their neighbour in it."""
+        inner = self.slots[:, 1:-1, 1:-1]
+        for view in (inner, inner.swapaxes(1, 2)) * rings:
+            before = view.copy(order="K")
+            for here, there in ((np.s_[:, 1:], np.s_[:, :-1]), (np.s_[:, :-1], np.s_[:, 1:])):
+                np.copyto(view[here], before[there], where=view[here] == SKIPPED)
+        return self
+
     def floats(self, channels: int) -> int:
         """The size of a map over this list."""
         return (FIRST + self.grouped.size // 3) * chunks_for(channels) * BLOCK**2 * CHUNK

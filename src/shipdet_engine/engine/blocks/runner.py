@@ -19,6 +19,8 @@ from shipdet_engine.kernels.blocks import (
 from shipdet_engine.kernels.cells import CELL
 from shipdet_engine.kernels.device import core_count
 
+# A neighbour resembles a skipped block more than the layer's mean does, which draws a false edge.
+RINGS = 2
 Reaches = Mapping[str, float]
 Observer = Callable[[str, BlockMap], None]
 
@@ -115,7 +117,8 @@ class Runner:
                 return self._whole_list(count, blocks)
             nearby = _cells_near(tile, blocks, int(reach), cells.shape[-1])
             across = np.logical_or.reduce(cells.take(nearby, axis=2), axis=2)
-            return BlockList(np.logical_or.reduce(across.take(nearby, axis=1), axis=1))
+            needed = np.logical_or.reduce(across.take(nearby, axis=1), axis=1)
+            return BlockList(needed).extended(RINGS)
 
         read = {name for step in steps if step.output in reaches for name in step.reads}
         for step in steps:
