@@ -29,7 +29,7 @@ from shipdet_engine.results.record import RunRecord
 from shipdet_engine.scene.scene import open_scene
 from shipdet_engine.scene.settings import Settings
 
-REPEAT_FOR_SECONDS = 5
+REPEAT_FOR_SECONDS, PROCESS_REPEATED_UNDER = 5, 20
 IN_LANES = ("gather", "scout", "mark", "network", "stitch")
 
 
@@ -59,10 +59,9 @@ def whole_process(options: dict[str, Any], path: Path, settings: Settings, outpu
     for name, value in (options | settings.as_record() | {"force": True}).items():
         if value is not None and value is not False:
             command += [f"--{name}", *map(str, () if value is True else np.ravel(value))]
-    runs = timeit.repeat(
-        partial(subprocess.run, command, capture_output=True, check=True), repeat=3, number=1
-    )
-    return statistics.median(runs)
+    timer = timeit.Timer(partial(subprocess.run, command, capture_output=True, check=True))
+    first = timer.timeit(1)
+    return statistics.median([first, *timer.repeat(2 * (first < PROCESS_REPEATED_UNDER), 1)])
 
 
 def fill_cache(options: dict[str, Any], settings: Settings, tiles: int) -> None:
