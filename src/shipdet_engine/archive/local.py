@@ -3,7 +3,8 @@
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent import futures
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from threading import Event
@@ -57,11 +58,18 @@ def _overlapped(
     try:
         pending = deque(threads.submit(run, scene) for scene in scenes[:QUEUED])
         for scene in scenes[QUEUED:]:
-            yield pending.popleft().result()
+            yield _result(pending.popleft())
             pending.append(threads.submit(run, scene))
-        yield from (future.result() for future in pending)
+        yield from map(_result, pending)
     except BaseException:
         stopping.set()
         raise
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+def _result(future: Future[Outcome | None]) -> Outcome | None:
+    """A signal that reaches another thread does not end a wait, so Ctrl-C needs short ones."""
+    while not future.done():
+        futures.wait([future], timeout=0.05)
+    return future.result()
