@@ -19,7 +19,8 @@ from PIL import Image
 from scipy import ndimage, spatial
 
 from shipdet_engine import Detector
-from shipdet_engine.data.labelled import Pair, find_pairs, shape_of
+from shipdet_engine.data.labelled import Pair, find_pairs
+from shipdet_engine.data.masks import shape_of
 from shipdet_engine.metrics.accuracy import Truth
 from shipdet_engine.metrics.masks import logit_of
 from shipdet_engine.scene.settings import Settings

@@ -11,13 +11,11 @@ from shipdet_engine.data.coco import CocoLabels, is_coco, read_coco
 from shipdet_engine.data.geojson import read_polygons, scene_named_in
 from shipdet_engine.data.labels import REJECTED, SHIP, UNDECIDED, Labels
 from shipdet_engine.data.masks import PICTURES, Mask, shape_of
-from shipdet_engine.data.splits import listed_names, splits_of
+from shipdet_engine.data.splits import listed_names
 from shipdet_engine.errors import SceneError
 from shipdet_engine.scene.listing import list_scenes
 from shipdet_engine.scene.origin import RASTER_SUFFIXES
 from shipdet_engine.scene.products.product import mission_of
-
-__all__ = ["Pair", "find_pairs", "shape_of", "splits_of"]
 
 NOT_SCENES = ("mask", "instances")
 JSON_SUFFIXES = (".json", ".geojson")

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shipdet_engine.data.labelled import Pair, find_pairs, shape_of, splits_of
+from shipdet_engine.data.labelled import Pair, find_pairs
+from shipdet_engine.data.masks import shape_of
+from shipdet_engine.data.splits import splits_of
 from shipdet_engine.engine.scaling import grey_levels
 from shipdet_engine.errors import SceneError
 from shipdet_engine.kernels.device import Host

@@ -81,7 +81,7 @@ def load_blocks(
 
 
 def _set_fills(engine: Engine, graph: Graph, runner: Runner) -> None:
-    """Skipped blocks read as their layer's mean on the engine's recorded tile."""
+    """Blocks far from any computed one read as their layer's mean on the recorded tile."""
 
     def measured() -> bytes:
         grey = KnownAnswer.from_bytes(engine.read(engine.manifest.answer)).grey
