@@ -20,7 +20,7 @@ from shipdet_engine.engine.grid import Grid
 from shipdet_engine.engine.loaded_engine import LoadedEngine
 from shipdet_engine.engine.loaded_graph import with_batch
 from shipdet_engine.engine.loader import precisions_for
-from shipdet_engine.engine.network import Network, Pool
+from shipdet_engine.engine.network import LogitSource, Pool
 from shipdet_engine.engine.scaling import scale_tiles
 from shipdet_engine.engine.screen.record import ScreenRecord
 from shipdet_engine.engine.stopwatch import Stopwatch, best_seconds
@@ -68,7 +68,7 @@ def fill_cache(options: dict[str, Any], settings: Settings, tiles: int) -> None:
     _warmed(load_engine(**options), settings, tiles)
 
 
-def _warmed(loaded: LoadedEngine, settings: Settings, tiles: int) -> Network:
+def _warmed(loaded: LoadedEngine, settings: Settings, tiles: int) -> LogitSource:
     with loaded.pipeline(tiles, settings.threshold, False, Stopwatch()) as pipeline:
         return pipeline.network
 
@@ -140,7 +140,7 @@ def measure(
 
 
 def _network_cost(
-    loaded: LoadedEngine, network: Network, screen: ScreenRecord | None
+    loaded: LoadedEngine, network: LogitSource, screen: ScreenRecord | None
 ) -> tuple[float, float] | None:
     """Of the mean tile, counting only what was multiplied. No library has a rate for INT8."""
     if loaded.graph.precision == "int8":
@@ -154,7 +154,7 @@ def _network_cost(
     return share * convolutions + context * (not screen), share * traffic
 
 
-def _gathering_alone(network: Network, depth: int, tiles: int) -> float:
+def _gathering_alone(network: LogitSource, depth: int, tiles: int) -> float:
     """In a scene a kernel waits behind the other lane's network. This is its own time."""
     device, pool = network.device, Pool.empty(network.device, 1, network.tile)
     with device.finishing(pool.stream):

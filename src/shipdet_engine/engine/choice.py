@@ -8,7 +8,7 @@ from pathlib import Path
 from shipdet_engine.engine.backends import NAMES, open_backend
 from shipdet_engine.engine.backends.interface import Backend, OutOfMemoryError
 from shipdet_engine.engine.loader import GraphLoader, choose_graph, precisions_for
-from shipdet_engine.engine.network import Dense, Network
+from shipdet_engine.engine.network import Dense, LogitSource
 from shipdet_engine.engine.plans import PlanSlot
 from shipdet_engine.engine.screen.loading import load_screener
 from shipdet_engine.engine.screen.screener import Screener
@@ -71,7 +71,7 @@ def load_network(
     batch: int | None = None,
     screened: bool = False,
     fast: bool = False,
-) -> tuple[Network, Screener | None]:
+) -> tuple[LogitSource, Screener | None]:
     if backend.name == "halide":
         from shipdet_engine.engine.blocks.loading import load_blocks
 

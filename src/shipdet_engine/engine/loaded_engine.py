@@ -7,7 +7,7 @@ from threading import Lock
 
 from shipdet_engine.engine.choice import choose_runtime, load_network, step_down
 from shipdet_engine.engine.loader import lanes_for
-from shipdet_engine.engine.network import Network
+from shipdet_engine.engine.network import LogitSource
 from shipdet_engine.engine.pipeline import Pipeline
 from shipdet_engine.engine.screen.record import ScreenRecord, dense_record, screened_record
 from shipdet_engine.engine.screen.screener import Screener
@@ -37,7 +37,7 @@ class LoadedEngine:
         self._batch, self._dense, self.fast, self.turn = batch, dense, fast, Lock()
         self._process: int | None = None  # the one that it has run in
         self._precision_is_named = precision is not None
-        self._loaded: dict[tuple[int, bool], tuple[Network, Screener | None]] = {}
+        self._loaded: dict[tuple[int, bool], tuple[LogitSource, Screener | None]] = {}
 
     def check_process(self) -> None:
         """A fork copies a runtime without its threads, so that it would wait for ever."""
@@ -85,7 +85,7 @@ class LoadedEngine:
         gate = (pipeline.screener.rules.gate or {}).get("summary")
         return screened_record(pipeline.tiles_computed, pipeline.work, pipeline.findings, gate)
 
-    def _load(self, lanes: int, screened: bool) -> tuple[Network, Screener | None]:
+    def _load(self, lanes: int, screened: bool) -> tuple[LogitSource, Screener | None]:
         if (key := (lanes, screened)) not in self._loaded:
             parts = self.engine, self.backend, self.graph, lanes
             try:

@@ -48,7 +48,7 @@ class Pool:
         return Pool(tiles, logits, counted, computed, self.stream, Work())
 
 
-class Network(Protocol):
+class LogitSource(Protocol):
     """Both methods write `logits`, set `computed` where they did, and add to the pool's `work`.
 
     They may compute more than was asked, and have finished when they return. Up to `lanes` threads

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from shipdet_engine.engine.network import Network, Pool, Work
+from shipdet_engine.engine.network import LogitSource, Pool, Work
 from shipdet_engine.engine.screen.record import Findings
 from shipdet_engine.engine.screen.screener import Screener
 from shipdet_engine.engine.stopwatch import Stopwatch
@@ -41,7 +41,7 @@ class Pipeline:
 
     def __init__(
         self,
-        network: Network,
+        network: LogitSource,
         screener: Screener | None,
         tiles: int,
         threshold: float,

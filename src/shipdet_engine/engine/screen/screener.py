@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shipdet_engine.engine.loaded_graph import LoadedGraph
-from shipdet_engine.engine.network import Network, Pool
+from shipdet_engine.engine.network import LogitSource, Pool
 from shipdet_engine.engine.screen.audit import SHARP, WIDENINGS, turns_for
 from shipdet_engine.engine.screen.record import Findings
 from shipdet_engine.engine.stopwatch import Stopwatch
@@ -17,7 +17,7 @@ from shipdet_engine.metrics.masks import CONFIDENT_MARGIN
 @dataclass(frozen=True)
 class Screener:
     scout: LoadedGraph
-    network: Network
+    network: LogitSource
     rules: ScreenTuning
 
     def run(
