@@ -157,6 +157,21 @@ def test_a_moored_ship_lies_along_its_quay(angle):
     assert -3 < distances.min() < 2 and distances.max() < 10
 
 
+@pytest.mark.parametrize("blur", [0.5, 1.0, 2.0])
+def test_a_moored_ship_is_as_blurred_as_its_quay(blur):
+    shore = np.where(np.indices((96, 96))[0] > 48, 16.0, 150)
+    quay, rng = ndimage.gaussian_filter(shore, blur), np.random.default_rng(0)
+    assert pasting.blur_of(quay) == pytest.approx(blur, abs=0.1)
+    slopes = []
+    for _ in range(50):
+        grey, classes = quay.copy(), (quay < 17).astype(np.uint8)
+        pasting.moor_ship(grey, classes, Fleet([], 1, rng), 16)
+        if (classes == SHIP).any():
+            slopes.append(np.abs(np.diff(grey - quay, axis=0)).max() / (grey - quay).max())
+    # Through that blur, a line's steepest slope is 0.61 / blur of its height, and a step's 0.4.
+    assert len(slopes) > 15 and 0.25 < np.median(slopes) * blur < 0.7
+
+
 def test_the_papers_epochs_visit_every_patch_and_paste_ships_with_their_masks(
     make_set, monkeypatch
 ):

@@ -19,9 +19,9 @@ SHARES = {
     "water": 0.08,
     "anywhere": 0.04,
 }
-SOURCE_WEIGHTS = {"labelled": 2, "unlabelled": 0.5, "land": 0.3}
+SOURCE_WEIGHTS = {"labelled": 2, "unlabelled": 0.5, "land": 0.5}
 FEWEST_POINTS = 500  # a source with fewer is drawn from less often
-ZOOMS, COARSE_ZOOMS, COARSE_SHARE = (0.65, 1.7), (0.27, 0.65), 0.3
+ZOOMS, COARSE_ZOOMS, COARSE_SHARE = (0.65, 1.7), (0.27, 0.65), 0.4
 PIXELS_HELD = 96 << 20
 STEPS_A_PIECE = 10  # where the data is more than is held, one is replaced at least this often
 # A scene's number, a row and column in it, and whether it is a cloud that was laid over another.
@@ -171,7 +171,7 @@ def relight(
 
     # Along a beach, a moored ship would look like surf.
     if scene.kind == "labelled" and not at_sea and rng.random() < 0.6:
-        for _ in range(2 + grey.size // 6000):
+        for _ in range(rng.integers(1, 4 + grey.size // 3000)):
             moor_ship(grey, classes, fleet, sea_level)
     if (classes == WATER).any() and rng.random() < (0.7 if at_sea else 0.5):
         for _ in range(rng.integers(1, 2 + grey.size // 2000)):

@@ -13,6 +13,8 @@ DRAWN_SHARE = 0.55
 LENGTHS_M, USUAL_PIXEL_M = (28, 380), 9
 # A ship must stand out from the water's roughness at its brightest pixel, and over its whole hull.
 LEAST_PEAK, LEAST_NORM = 4, 16
+FAINTEST_MOORED = 25  # grey levels
+MOST_BLUR = 3  # pixels
 GENEROUS, TIGHT = 1.0, 0.25  # pixels by which a label reaches past its hull
 
 
@@ -90,31 +92,50 @@ def _wake(
 
 
 def moor_ship(grey: np.ndarray, classes: np.ndarray, fleet: Fleet, sea_level: float) -> None:
-    """Paste a ship alongside a straight stretch of shore, where most real ones are missed."""
-    dark, rng = grey < sea_level + 25, fleet.rng
-    slopes = np.gradient(ndimage.gaussian_filter(dark.astype(np.float32), 4))
-    free = ndimage.maximum_filter(classes, 13) == WATER
+    """Paste a ship along a quay, in a dock or beside another, where most real ones are missed."""
+    dark, rng = (grey < sea_level + 25) & (classes <= WATER), fleet.rng
+    basins, _ = ndimage.label(dark)
+    free = np.isin(basins, basins[dark & (classes == WATER)])  # a shadow on land is no berth
     free[:8] = free[-8:] = free[:, :8] = free[:, -8:] = False
-    # A straight edge, blurred by 4 pixels, has a slope of 0.1.
-    berths = np.argwhere(
-        free & dark & ~ndimage.minimum_filter(dark, 3) & (np.hypot(*slopes) > 0.088)
-    )
+    blur = rng.choice([2, 4, 4])  # a wide blur cannot see the sides of a narrow dock
+    slopes = np.gradient(ndimage.gaussian_filter(dark.astype(np.float32), blur))
+    straight = np.hypot(*slopes) * blur > 0.35  # a perfect edge gives 0.4
+    berths = np.argwhere(free & straight & ~ndimage.minimum_filter(dark, 3))
     if not len(berths):
         return
     berth = berths[rng.integers(len(berths))]
     seaward = np.arctan2(*(slope[tuple(berth)] for slope in slopes[::-1]))
     ship = fleet.ship(seaward + rng.choice([-0.5, 0.5]) * np.pi, moored=True)
-    glow, cover = ship.glow, ship.cover
+    softness = blur_of(grey) * rng.uniform(0.85, 1.1)
+    glow, cover = (np.pad(layer, int(2 * softness)) for layer in (ship.glow, ship.cover))
+    # A ship that was sharper than its quay would be found by that alone.
+    glow = ndimage.gaussian_filter(glow, max(0, softness**2 - blur_of(glow) ** 2) ** 0.5)
+    glow *= rng.uniform(0.8, 1.8)
     side, mask, normal = len(glow), cover > 0.5, turn(seaward)[:, 0]
-    if mask.sum() < 14:
+    if mask.sum() < max(5, 14 * min(1, fleet.zoom)) or glow.max() < FAINTEST_MOORED:
         return
     half_beam = -((np.argwhere(mask) - side // 2) @ normal).min()
-    top, left = np.round(berth + normal * (half_beam - rng.uniform(0, 2)) - side // 2).astype(int)
-    box = np.s_[top : top + side, left : left + side]
-    if min(top, left) < 0 or dark[box].shape != mask.shape:
+    middle = berth + normal * (half_beam - rng.uniform(0.5, 2 + softness))
+    corner = side // 2 - np.round(middle)
+    glow, cover = (
+        ndimage.affine_transform(layer, np.eye(2), corner, grey.shape, order=0)
+        for layer in (glow, cover)
+    )
+    mask = cover > 0.5
+    if not mask.any() or dark[mask].mean() < 0.6 or (classes[mask] > WATER).mean() > 0.1:
         return
-    if dark[box][mask].mean() < 0.75 or (classes[box][cover > 0] > WATER).any():
-        return
-    grey[box] = np.maximum(grey[box], (sea_level + glow * rng.uniform(0.7, 1.4)) * (cover > 0))
-    classes[box][cover > 0] = 0
-    classes[box][mask] = SHIP
+    # Light adds up between a hull and its quay, but not where one lies over the other.
+    brightest = ndimage.maximum_filter(np.maximum(grey, sea_level + glow), 3)
+    np.minimum(grey + glow, brightest, out=grey)
+    classes[(cover > 0) & (classes == WATER)] = 0
+    classes[mask] = SHIP
+
+
+def blur_of(picture: np.ndarray) -> float:
+    """The deviation of the Gaussian that its strongest edges seem blurred by, in pixels."""
+    before, after = (
+        sum((np.diff(each, axis=axis).astype(float) ** 4).sum() for axis in (0, 1))
+        for each in (picture, ndimage.gaussian_filter(picture, 1))
+    )
+    # Across a step, the sum of the slope's fourth power falls with the cube of the blur.
+    return max((before / after) ** (2 / 3) - 1, 1 / MOST_BLUR**2) ** -0.5 if after else 0.0
