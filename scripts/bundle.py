@@ -25,7 +25,7 @@ from shipdet_engine.train.training import read_cloud
 SURF_EVERY = 9  # the dates are much alike, and each takes a tile
 # INT8 gains nothing on these narrow blocks, and the screen needs the agreement that they cost.
 KEPT_IN_FLOAT = ("conv0_0.0", "conv1_0.0")
-SCOUT_STEPS = 12_000
+SCOUT_STEPS = 24_000
 
 
 def cloud_scenes(clouds: list[Path], work: Path) -> list[Path]:

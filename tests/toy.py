@@ -71,11 +71,11 @@ def scout_weights(blind_below):
     for index, (inputs, outputs, _, side, _) in enumerate(LAYERS):
         kernel, bias = np.zeros((outputs, inputs, side, side)), np.zeros(outputs)
         if index == 0:
-            for channel, (row, col) in enumerate(np.ndindex(4, 4)):
+            for channel, (row, col) in enumerate(np.ndindex(2, 2)):
                 kernel[channel, 0, 1 + row, 1 + col] = 1
             bias -= (blind_below - NORM["mean"]) / NORM["deviation"]
         elif inputs != outputs:
-            kernel[0, :16, 1, 1] = 1
+            kernel[0, :4, 1, 1] = 1
         norm = {"weight": 1, "bias": bias, "running_mean": 0, "running_var": 1}
         weights |= {
             f"norms.{index}.{key}": value + np.zeros(outputs) for key, value in norm.items()

@@ -117,6 +117,35 @@ def test_exact_reach_suffices_below_the_size_of_a_cell(seed):
     np.testing.assert_allclose(found[where], expected(tiles)[0][where], atol=1e-4)
 
 
+@pytest.mark.parametrize("style", ["gated", "colour"])
+def test_more_cells_of_a_tile_reuse_its_islands_inputs(style):
+    runner, tiles, kept = runner_of(graph_of(style)), random_tiles(1), {}
+    first, more = np.zeros((2, 1, 8, 8), bool)
+    first[0, 6, 6] = more[0, 0, 1] = True
+    run(runner, tiles, first, runner.program.reaches([], []), None, kept)
+    runner._memories[0].fill(np.nan)
+    found, work = run(runner, tiles, more, runner.program.reaches([], [], again=True), None, kept)
+    expected, afresh = run(runner, tiles, more, runner.program.reaches([], []))
+    np.testing.assert_allclose(found[pixels_of(more)], expected[pixels_of(more)], atol=1e-4)
+    assert work < afresh if style == "gated" else work == afresh
+
+
+@pytest.mark.parametrize("read_again", [False, True])
+def test_a_first_convolution_is_pooled_at_once_unless_more_reads_it(read_again):
+    writer, rng, tiles = GraphWriter(), np.random.default_rng(0), random_tiles(1)
+    with writer.part("net"):
+        x = writer.node(
+            "Conv", writer.input, *(rng.normal(size=n) for n in [(1, 1, 3, 3), 1]), pads=[1] * 4
+        )
+        x = writer.node("Relu", x)
+        y = writer.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+        y = writer.double(y, "half_pixel")
+        model = writer.finish(writer.node("Add", x, y) if read_again else y, SIDE)
+    expected, runner = compiled(model.SerializeToString(), 1)(tiles)[0], runner_of(model)
+    assert any(step.pooled for step in runner.program.steps) != read_again
+    assert relative_error(run(runner, tiles)[0], expected) < 1e-5
+
+
 def test_no_bit_depends_on_pooling_or_on_what_memory_held():
     runner, tiles = runner_of(graph_of()), random_tiles(3)
     cells = np.random.default_rng(0).random((3, 8, 8)) < [[[0.1]], [[0]], [[0.4]]]

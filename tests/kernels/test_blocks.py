@@ -101,6 +101,14 @@ def test_a_convolution_of_the_tiles(maps, side, stride, pad):
     maps.check(lambda out: ours(out, tiles), theirs(torch.from_numpy(tiles)[:, None]))
 
 
+@pytest.mark.parametrize(("side", "stride", "pad"), [(3, 1, 1), (4, 2, 1)])
+def test_a_pooled_convolution_of_the_tiles(maps, side, stride, pad):
+    ours, theirs = convolution(maps, None, 19, side, 0.1, stride=stride, pad=pad, pooled=True)
+    tiles = maps.normal(TILES, 48, 48)
+    expected = functional.max_pool2d(theirs(torch.from_numpy(tiles)[:, None]), 2)
+    maps.check(lambda out: ours(out, tiles), expected)
+
+
 def test_pooling(maps):
     source, x = maps.input(19, 40)
     maps.check(lambda out: out.run("pool", source), functional.max_pool2d(x, 2))

@@ -19,6 +19,7 @@ from shipdet_engine.train.muon import Muon
 BATCH, CROP = 16, 128
 MUON_RATE, ADAM_RATE, DECAY, WARM_UP = 0.02, 6e-3, 0.05, 0.05
 CONFIDENT_WEIGHT = 4
+SHARPENING = 2  # a cell that the network surely leaves under the threshold needs no mark
 # The scout also learns the logits of 4 x 4 parts of each cell, which tell it far more than a peak.
 PARTS, PART_LOGITS = 4, (-8, 5)
 Spot = tuple[int, float, float]  # a sample's number, and a row and column in it
@@ -110,7 +111,7 @@ def fit_scout(samples: Sequence[Sample], threshold: float, steps: int) -> dict[s
 def _mark_losses(scores: Tensor, peaks: Tensor) -> Tensor:
     weights = 1 + CONFIDENT_WEIGHT * (peaks - CONFIDENT_MARGIN).sigmoid()
     return functional.binary_cross_entropy_with_logits(
-        scores, peaks.sigmoid(), pos_weight=weights, reduction="none"
+        scores, (SHARPENING * peaks).sigmoid(), pos_weight=weights, reduction="none"
     )
 
 

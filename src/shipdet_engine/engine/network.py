@@ -1,7 +1,7 @@
 """What the pipeline asks of a network: the logits of a pool of tiles, whole or in marked cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,6 +29,7 @@ class Pool:
     computed: Array  # likewise
     stream: Any
     work: Work
+    kept: dict[int, Any] = field(default_factory=dict)  # by slot, for the network's next call
 
     @classmethod
     def empty(cls, device: Device, slots: int, side: int) -> "Pool":

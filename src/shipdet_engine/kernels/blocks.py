@@ -76,6 +76,7 @@ class BlockMap:
         self.blocks[PADDING] = 0
         self.blocks[SKIPPED] = 0 if fill is None else fill.reshape(-1, 1, 1, CHUNK)
         self.computed = self.blocks[FIRST : FIRST + at.count]
+        self.grouped = self.blocks[FIRST:].reshape(*at.grouped.shape[:2], *self.blocks.shape[1:])
 
     def take(self, array: np.ndarray) -> None:
         """From (tiles, channels, rows, columns)."""
@@ -105,8 +106,7 @@ class BlockMap:
             for each in arguments
             for part in ((each.blocks, each.at.slots) if isinstance(each, BlockMap) else (each,))
         ]
-        out = self.blocks[FIRST:].reshape(*self.at.grouped.shape[:2], *self.blocks.shape[1:])
-        getattr(_blocks, kernel)(self.at.grouped, *flat, out)
+        getattr(_blocks, kernel)(self.at.grouped, *flat, self.grouped)
 
     def _chunks(self, array: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         tiles, channels, rows, cols = array.shape
@@ -126,6 +126,7 @@ class Convolution:
     stride: int = 1
     dilation: int = 1
     pad: int = 0
+    pooled: bool = False  # 2 x 2, which only a convolution of the tiles can be
 
     @property
     def is_winograd(self) -> bool:
@@ -135,7 +136,7 @@ class Convolution:
     @property
     def multiplications(self) -> int:
         """For one block."""
-        return self.taps.size * BLOCK**2 // (4 if self.is_winograd else 1)
+        return self.taps.size * BLOCK**2 * 4**self.pooled // 4**self.is_winograd
 
     def __call__(
         self, out: BlockMap, sources: list[BlockMap] | np.ndarray, skip: BlockMap | None = None
@@ -144,9 +145,10 @@ class Convolution:
         residual = (skip,) if skip else (out.blocks[:1], out.at.nothing)
         ending = self.bias, *residual, self.slope
         if isinstance(sources, np.ndarray):
-            out.run("stem", sources, self.taps, *ending, self.stride, self.pad)
+            kernel = "pooled_stem" if self.pooled else "stem"
+            out.run(kernel, sources, self.taps, *ending, self.stride, self.pad)
         elif self.is_winograd:
-            out.run(f"winograd_{len(sources)}", *sources, self._transformed, *ending)
+            out.run(f"winograd_{len(sources)}", *sources, self._transformed, *ending, out.grouped)
         else:
             geometry = self.stride, self.dilation, self.pad
             out.run(f"direct_{len(sources)}", *sources, self.taps, *ending, *geometry)

@@ -13,9 +13,10 @@ class Layer(NamedTuple):
     stride: int = 1
 
 
-# Only the first strides, so that all the others run as Winograd convolutions.
+# Only the first strides, so that all the others run as Winograd convolutions. It pools as well,
+# since a longer stride would need a set of filters for each place that a speck can lie in.
 LAYERS = (
-    Layer(1, 16, side=6, stride=4),
+    Layer(1, 16, pooled=True, side=4, stride=2),
     Layer(16, 32, pooled=True),
     Layer(32, 32),
     Layer(32, 32, pooled=True),

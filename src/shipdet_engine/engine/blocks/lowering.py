@@ -75,7 +75,7 @@ class _Lowering:
             return None
         two_by_two = settings.get("kernel_shape") == settings.get("strides") == [2, 2]
         if op == "MaxPool" and two_by_two and _is_plain(settings):
-            return lambda name: self._add("pool", name, [self.map_of(first)])
+            return partial(self._pool, first)
         if mode := self._doubling(name):
             return lambda name: self._add("double", name, [self.map_of(first)], mode=mode)
         return None
@@ -155,6 +155,18 @@ class _Lowering:
             skip = self._convolve(
                 link, maps[pair], taps, bias * last, skip=skip, **geometry | ending
             )
+        return name
+
+    def _pool(self, source: str, name: str) -> str:
+        """A convolution of the tiles that nothing else reads is pooled as it is made."""
+        step = self.steps[self.map_of(source)]
+        alone = step.output == source and self.uses[source] == 1 and not step.skip
+        if not (alone and step.op == "convolve" and step.inputs == [TILES]):
+            return self._add("pool", name, [step.output])
+        del self.steps[source]
+        for key in ("taps", "bias"):
+            self.arrays[f"{name}/{key}"] = self.arrays.pop(f"{source}/{key}")
+        self.steps[name] = replace(step, output=name, side=step.side // 2, pooled=True)
         return name
 
     def _transposed(self, node: NodeProto, slope: float, name: str) -> str:

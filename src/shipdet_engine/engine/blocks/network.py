@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shipdet_engine.engine.backends.halide import BlockLane
-from shipdet_engine.engine.blocks.runner import Reaches, Runner
+from shipdet_engine.engine.blocks.runner import Kept, Reaches, Runner
 from shipdet_engine.engine.loaded_graph import LoadedGraph
 from shipdet_engine.engine.network import Pool
 from shipdet_engine.format.screen import BlockTuning
@@ -22,12 +22,10 @@ class Blocks:
         self.graph, self.device, self.normalisation = graph, graph.device, graph.normalisation
         self.tile, self.lanes, self._runner = graph.tile, len(graph.lanes), runner_of(graph)
         program, cells = self._runner.program, cells_along(graph.tile)
-        self._exact = self._screened = program.reaches([], [])
-        if tuning:
-            self._screened = program.reaches(tuning.encoder, tuning.decoder, tuning.true_context)
+        halos = (tuning.encoder, tuning.decoder, tuning.true_context) if tuning else ([], [], True)
+        self._exact, self._screened = program.reaches([], []), program.reaches(*halos)
+        self._following = program.reaches(*halos, again=True)
         self.batch = 1 if self._runner.has_islands(self._screened) or not tuning else TILES_POOLED
-        # Where an island needs a whole tile, a second call for a few more cells would pay again.
-        self._widening = 2 if self._runner.has_islands(self._screened) else 0
         self.dense_work = self._runner.multiplications(None, self._runner.everywhere)
         lone = np.zeros((1, cells, cells), bool)
         lone[0, cells // 2, cells // 2] = True
@@ -39,10 +37,11 @@ class Blocks:
         pool.work.whole += len(slots)
 
     def marked(self, pool: Pool, marks: np.ndarray) -> None:
-        for _ in range(self._widening):
-            marks = _grown(marks) & pool.counted & ~pool.computed
+        if not pool.computed.any():
+            pool.kept.clear()
         for slots in self._groups(marks):
-            self._run(pool, slots, marks, self._screened)
+            kept = pool.kept.setdefault(slots.start, {})
+            self._run(pool, slots, marks, self._following if kept else self._screened, kept)
 
     def _groups(self, marks: np.ndarray) -> Iterator[slice]:
         shares, first = marks.mean(axis=(1, 2)), 0
@@ -53,8 +52,16 @@ class Blocks:
                     yield slice(first, stop)
                 first = stop
 
-    def _run(self, pool: Pool, slots: slice, cells: np.ndarray, reaches: Reaches) -> None:
-        work = self._runner.run(pool.tiles[slots], pool.logits[slots], cells[slots], reaches)
+    def _run(
+        self,
+        pool: Pool,
+        slots: slice,
+        cells: np.ndarray,
+        reaches: Reaches,
+        kept: Kept | None = None,
+    ) -> None:
+        arrays = pool.tiles[slots], pool.logits[slots], cells[slots]
+        work = self._runner.run(*arrays, reaches, kept=kept)
         pool.computed[slots] |= cells[slots]
         pool.work.tiles += work / self.dense_work
 
@@ -74,9 +81,3 @@ def layer_means(runner: Runner, tile: np.ndarray) -> dict[str, np.ndarray]:
         observe=lambda name, found: means.update({name: found.channel_means()}),
     )
     return means
-
-
-def _grown(marks: np.ndarray) -> np.ndarray:
-    padded = np.pad(marks, [(0, 0), (1, 1), (1, 1)])
-    around = np.lib.stride_tricks.sliding_window_view(padded, (1, 3, 3))
-    return np.asarray(around.any(axis=(3, 4, 5)))

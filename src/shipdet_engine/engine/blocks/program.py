@@ -10,7 +10,7 @@ import numpy as np
 from shipdet_engine.kernels.blocks import Convolution
 from shipdet_engine.kernels.cells import CELL
 
-PROGRAM_VERSION = 1  # cached plans are tied to it, so it must rise when lowering changes
+PROGRAM_VERSION = 2  # cached plans are tied to it, so it must rise when lowering changes
 TILES = "tiles"  # the program's input
 QUERIES = "queries"  # a context island's last input
 ALIGNMENT = 64
@@ -31,6 +31,7 @@ class Step:
     stride: int = 1
     dilation: int = 1
     pad: int = 0
+    pooled: bool = False
     mode: str = ""  # of doubling
 
     @property
@@ -67,15 +68,18 @@ class Program:
 
     def convolution(self, step: Step) -> Convolution:
         taps, bias = (self.arrays[f"{step.output}/{key}"] for key in ("taps", "bias"))
-        return Convolution(taps, bias, step.slope, step.stride, step.dilation, step.pad)
+        return Convolution(
+            taps, bias, step.slope, step.stride, step.dilation, step.pad, step.pooled
+        )
 
     def reaches(
-        self, encoder: list[int], decoder: list[int], true_context: bool = True
+        self, encoder: list[int], decoder: list[int], true_context: bool = True, again: bool = False
     ) -> dict[str, float]:
         """For each map that is computed, how many of the tile's pixels round the wanted cells.
 
         That is as far as the logits depend on it, but for the halos of the `encoder` and `decoder`,
-        which are by level. With no halos the logits are exact.
+        which are by level. With no halos the logits are exact. When a tile is run `again`, its
+        islands have kept their inputs.
         """
         scales = {step.output: self.tile // step.side for step in self.steps}
         constant, decoding = set[str](), set[str]()
@@ -98,6 +102,8 @@ class Program:
                 if level < len(halos) and step.op not in ("double", "interleave"):
                     reach = min(reach, halos[level])
             wanted[step.output] = reach
+            if again and _looks(step) == math.inf:
+                continue
             for name in set(step.reads) - constant - {TILES}:
                 farther = _looks(step) * scales[name] if name in step.inputs else 0
                 wanted[name] = max(wanted.get(name, 0), reach + farther)

@@ -22,6 +22,7 @@ from shipdet_engine.kernels.device import core_count
 # A neighbour resembles a skipped block more than the layer's mean does, which draws a false edge.
 RINGS = 2
 Reaches = Mapping[str, float]
+Kept = dict[str, list[np.ndarray]]  # each island's inputs, for more cells of the same tile
 Observer = Callable[[str, BlockMap], None]
 
 
@@ -56,6 +57,7 @@ class Runner:
         cells: np.ndarray | None = None,
         reaches: Reaches | None = None,
         observe: Observer | None = None,
+        kept: Kept | None = None,
     ) -> int:
         """Writes the logits of those `cells`, or of all, and returns its multiplications."""
         use_threads(max(1, core_count() - self._lanes + 1))  # the lanes' threads work too
@@ -72,7 +74,7 @@ class Runner:
                     at, step.channels, memory[offsets[name] :], self.fills.get(name)
                 )
                 if at.count:
-                    self._run_step(step, maps, tiles)
+                    self._run_step(step, maps, tiles, {} if kept is None else kept)
                 if observe:
                     observe(name, maps[name])
             maps[name].put(logits)
@@ -88,7 +90,9 @@ class Runner:
         counts = ((at.count, self._convolutions.get(name)) for name, at in lists.items())
         return sum(count * each.multiplications for count, each in counts if each)
 
-    def _run_step(self, step: Step, maps: dict[str, BlockMap], tiles: np.ndarray) -> None:
+    def _run_step(
+        self, step: Step, maps: dict[str, BlockMap], tiles: np.ndarray, kept: Kept
+    ) -> None:
         out = maps[step.output]
         if step.op == "convolve":
             sources = tiles[:, 0] if step.inputs == [TILES] else [maps[n] for n in step.inputs]
@@ -98,8 +102,9 @@ class Runner:
         elif step.op in ("pool", "interleave"):
             out.run(step.op, maps[step.inputs[0]])
         elif step.output in self._islands:
-            inputs = [tiles if name == TILES else maps[name].array() for name in step.inputs]
-            self._islands[step.output].run(out, inputs, by_token=step.op == "context")
+            if step.output not in kept:
+                kept[step.output] = [tiles if n == TILES else maps[n].array() for n in step.inputs]
+            self._islands[step.output].run(out, kept[step.output], by_token=step.op == "context")
         else:
             out.take(tiles)
 

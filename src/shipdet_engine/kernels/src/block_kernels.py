@@ -9,6 +9,8 @@ Channels lie in chunks of 16. Halide lists axes innermost first, the reverse of 
 
 import sys
 from collections.abc import Callable
+from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +51,11 @@ def inside(index: Any, buffer: hl.ImageParam, axis: int) -> hl.Expr:
     return hl.unsafe_promise_clamped(index, 0, buffer.dim(axis).max())
 
 
+def held(index: Any, buffer: hl.ImageParam, axis: int) -> hl.Expr:
+    """Unlike `inside`, this leaves Halide sure that one index is one place."""
+    return hl.clamp(index, 0, buffer.dim(axis).max())
+
+
 class Places:
     """The list of blocks to compute: each one's tile, and its first row and column there."""
 
@@ -76,11 +83,11 @@ class Ending:
     """What follows a convolution's sum: its bias, a residual, and a leaky rectifier."""
 
     def __init__(self, at: Places) -> None:
-        self._bias, self._skip, self._slope = array(F32, 2, CHUNK), Map(at), hl.Param(F32)
-        self._at, self.arguments = at, [self._bias, *self._skip.arguments, self._slope]
+        self._bias, self.skip, self._slope = array(F32, 2, CHUNK), Map(at), hl.Param(F32)
+        self._at, self.arguments = at, [self._bias, *self.skip.arguments, self._slope]
 
     def __call__(self, total: hl.Expr) -> hl.Func:
-        value = total + self._bias[c, k] + self._skip(c, self._at.left + x, self._at.top + y, k)
+        value = total + self._bias[c, k] + self.skip(c, self._at.left + x, self._at.top + y, k)
         return blocks_of(hl.max(value, value * self._slope))
 
 
@@ -110,6 +117,36 @@ def collect(m: list[hl.Expr]) -> list[hl.Expr]:
     return [m[0] + a + e, b + 2 * f, a + 4 * e, b + 8 * f + m[5]]
 
 
+class Foresight:
+    """Fetches what a group reads and writes next, while it multiplies and the memory is idle.
+
+    Each of the 36 products fetches one block of each map, a cache line at a time. Of the sources
+    it is the block below the next group's, since the rows above have been read already.
+    """
+
+    def __init__(self, at: Places, sources: list[Map], skip: Map) -> None:
+        self.output = array(F32, 6, CHUNK, 4, 4)  # again, since Halide prefetches only inputs
+        self._buffers = [self.output, skip.blocks, *(source.blocks for source in sources)]
+        block, following = held(6 * j + i, at.list, 1), held(g + 1, at.list, 2)
+        line, chunks = (0, t % 4, t // 4 % 4), self.output.dim(3).extent()
+        self._lines = self.output[(*line, k, block, g)]
+        for each, below, group in ((skip, 0, g), *((source, 1, following) for source in sources)):
+            tile, row, col = (at.list[axis, block, group] for axis in range(3))
+            place = enumerate((col + 1, row + 1 + below, tile))
+            slot = each.slots[tuple(held(n, each.slots, axis) for axis, n in place)]
+            chunk = held(k * each.chunks // chunks + t // 16, each.blocks, 3)
+            self._lines += each.blocks[(*line, chunk, held(slot, each.blocks, 4))]
+
+    def __call__(self, total: hl.Expr) -> hl.Expr:
+        """Halide prefetches only what a loop reads. These reads vanish once `t` is unrolled."""
+        return hl.select((t % ROWS) * (t % ROWS) == 2, self._lines, total)
+
+    def schedule(self, products: hl.Func) -> None:
+        how = {"from": inner, "offset": 0, "strategy": hl.PrefetchBoundStrategy.NonFaulting}
+        for buffer in self._buffers:
+            products.prefetch(image=buffer, at=inner, **how)
+
+
 def winograd_weights(vector: int) -> Kernel:
     taps, out = array(F32, 5, CHUNK), hl.Func()
     across = [hl.mux(i, weigh([taps[c, t, a, b, k] for a in range(3)])) for b in range(3)]
@@ -135,7 +172,8 @@ def winograd(vector: int, inputs: int = 1) -> Kernel:
         sums[c, t, i, j, k, g] += factors[r.x, t, i, j, r.y, g] * weight
         first += source.chunks
         stages.append((across, factors, r))
-    products[c, t, i, j, k, g] = sums[c, t, i, j, k, g]
+    foresight = Foresight(at, sources, ending.skip)
+    products[c, t, i, j, k, g] = foresight(sums[c, t, i, j, k, g])
     rows[c, x, j, k, t, g] = hl.mux(x, collect([products[c, t, n, j, k, g] for n in range(6)]))
     out = ending(hl.mux(y, collect([rows[c, x, n, k, t, g] for n in range(6)])))
 
@@ -154,7 +192,9 @@ def winograd(vector: int, inputs: int = 1) -> Kernel:
     products.reorder_storage(c, i, j, t).split(t, outer, inner, ROWS, hl.TailStrategy.RoundUp)
     products.reorder(c, inner, outer, i, j).vectorize(c).unroll(inner)
     sums.compute_at(products, outer).vectorize(c).unroll(t)
-    return out, [at.list, *(a for s in sources for a in s.arguments), weights, *ending.arguments]
+    foresight.schedule(products)
+    maps = [a for source in sources for a in source.arguments]
+    return out, [at.list, *maps, weights, *ending.arguments, foresight.output]
 
 
 def direct(vector: int, inputs: int = 1) -> Kernel:
@@ -179,24 +219,29 @@ def direct(vector: int, inputs: int = 1) -> Kernel:
     return out, [at.list, *maps, weights, *ending.arguments, *geometry]
 
 
-def stem(vector: int) -> Kernel:
-    """A convolution of the tiles themselves, which are plain arrays of one channel."""
+def stem(vector: int, pool: int = 1) -> Kernel:
+    """A convolution of the tiles themselves, which are plain arrays of one channel.
+
+    Each output is the largest of `pool` x `pool` of its sums.
+    """
     at, tiles, weights = Places(), array(F32, 3), array(F32, 5, CHUNK, 1)
     ending, stride, pad = Ending(at), hl.Param(I32), hl.Param(I32)
     patch, sums, side = hl.Func(), hl.Func(), weights.dim(2).extent()
     padded, r = hl.BoundaryConditions.constant_exterior(tiles, 0.0), hl.RDom([(0, side), (0, side)])
-    patch[x, y, t, g] = padded[at.left * stride - pad + x, at.top * stride - pad + y, at.tile]
+    left, top = (each * pool * stride - pad for each in (at.left, at.top))
+    patch[x, y, t, g] = padded[left + x, top + y, at.tile]
     step = hl.unsafe_promise_clamped(stride, 1, stride)
     sums[c, x, y, k, t, g] = 0.0
     sums[c, x, y, k, t, g] += (
         patch[x * step + r.x, y * step + r.y, t, g] * weights[c, 0, r.x, r.y, k]
     )
-    out = ending(sums[c, x, y, k, t, g])
+    square = [sums[c, pool * x + a, pool * y + b, k, t, g] for a, b in product(*[range(pool)] * 2)]
+    out = ending(reduce(hl.max, square))
 
-    out.vectorize(c).unroll(x)
+    out.split(x, outer, inner, 4 // pool**2).vectorize(c).unroll(inner)
     patch.compute_at(out, t).store_in(hl.MemoryType.Stack)
-    sums.compute_at(out, y).vectorize(c).unroll(x)
-    sums.update().reorder(c, x, r.x, r.y).vectorize(c).unroll(x)
+    sums.compute_at(out, outer).vectorize(c).unroll(x).unroll(y)
+    sums.update().reorder(c, x, y, r.x, r.y).vectorize(c).unroll(x).unroll(y)
     return out, [at.list, tiles, weights, *ending.arguments, stride, pad]
 
 
@@ -235,6 +280,7 @@ def interleave(vector: int) -> Kernel:
 
 KERNELS: dict[str, Callable[[int], Kernel]] = {
     **{each.__name__: each for each in (winograd_weights, stem, pool, double, interleave)},
+    "pooled_stem": lambda vector: stem(vector, pool=2),
     "winograd_1": winograd,
     "winograd_2": lambda vector: winograd(vector, inputs=2),
     "direct_1": direct,
