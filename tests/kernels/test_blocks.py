@@ -94,6 +94,33 @@ def test_convolutions(maps, widths, outputs, side, geometry):
     maps.check(lambda out: ours(out, list(sources), skip), theirs(x, added))
 
 
+@pytest.mark.parametrize("widths", [[64], [5, 130]])
+@pytest.mark.parametrize("size", [1e-6, 1, 1e6])
+def test_rounded_convolutions_are_near_at_any_size_of_input(maps, widths, size):
+    ours, theirs = convolution(maps, widths, 70, 3, 1.0, pad=1)
+    ours.bias[:] = 0
+    sources, tensors = zip(*(maps.input(width, 24) for width in widths), strict=True)
+    x = torch.cat(tensors, dim=1)
+    for source in sources:
+        source.blocks *= size
+    expected, (out, needed) = (theirs(x) - theirs(0 * x)).numpy(), maps.output(70, 24)
+    ours(out, list(sources), rounded=True)
+    found = np.zeros_like(expected)
+    out.put(found)
+    errors = np.abs(found / size - expected * needed)
+    assert errors.max() < 0.05 and errors.mean() < 0.002
+    assert errors.max() > 1e-4 or not needed.any(), "it did round"
+
+
+def test_rounded_sums_do_not_overflow_where_inputs_and_weights_agree():
+    at, kernel = blocks.BlockList(np.ones((1, 3, 3), bool)), np.ones((64, 256, 3, 3))
+    source, out = (blocks.BlockMap(at, n, blocks.aligned(at.floats(n))) for n in (256, 64))
+    source.computed[:] = 1
+    packed = blocks.packed_taps(kernel, [256]), np.zeros((4, 16), np.float32)
+    blocks.Convolution(*packed, pad=1)(out, [source], rounded=True)
+    np.testing.assert_allclose(out.array()[..., 1:-1, 1:-1], 9 * 256, rtol=0.01)
+
+
 @pytest.mark.parametrize(("side", "stride", "pad"), [(3, 1, 1), (1, 1, 0), (4, 2, 1), (6, 4, 1)])
 def test_a_convolution_of_the_tiles(maps, side, stride, pad):
     ours, theirs = convolution(maps, None, 19, side, 0.0, stride=stride, pad=pad)

@@ -19,7 +19,7 @@ HALOS = (
     ([24, 24, 32, 32, 16], [4, 4, 8, 16]),
     ([32, 32, 32, 32, 16], [4, 4, 8, 16]),
     ([32, 32, 32, 32, 32], [4, 4, 8, 16]),
-    ([40, 40, 48, 48, 32], [4, 4, 8, 16]),
+    ([48, 48, 48, 48, 32], [4, 4, 8, 16]),
     ([48, 48, 48, 48, 48], [4, 8, 16, 32]),
     ([64, 64, 64, 64, 64], [4, 8, 16, 48]),
 )
@@ -48,5 +48,5 @@ def fit_halos(
 def _ladder(cutoff: float) -> Iterator[BlockTuning]:
     """Any halo is cheaper than the true context, which needs most of the encoder everywhere."""
     for true_context, halos in ((False, HALOS), (True, HALOS[2:])):
-        yield from (BlockTuning(cutoff, *each, true_context) for each in halos)
+        yield from (BlockTuning(cutoff, *each, true_context, rounded=True) for each in halos)
     yield BlockTuning(cutoff)

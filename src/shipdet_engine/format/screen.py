@@ -42,6 +42,7 @@ class BlockTuning:
     encoder: list[int] = field(default_factory=list)
     decoder: list[int] = field(default_factory=list)
     true_context: bool = True  # else the ViTs' outputs are at their means
+    rounded: bool = False  # wide convolutions multiply in 16-bit integers
     gate: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:

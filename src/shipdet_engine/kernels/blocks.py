@@ -11,6 +11,8 @@ from shipdet_engine.kernels import _blocks  # type: ignore[attr-defined]
 BLOCK, CHUNK = 4, 16  # pixels along a block's side, and channels that lie together
 GROUP_STEP, MOST_GROUP = 6, 24  # the blocks that share a pass over a kernel's weights
 PADDING, SKIPPED, FIRST = 0, 1, 2  # the slots of zeros, of every block not computed, and the rest
+ROUNDED_LENGTH = 32_000  # of a vector of 16-bit weights: its products stay within 32 bits
+NARROWEST_ROUNDED = 64  # outputs; with fewer, rounding the inputs costs more than it saves
 INSTRUCTION_SET = ("SSE4.1", "AVX2", "AVX-512")[_blocks.NEWEST_SET]
 use_threads = _blocks.use_threads
 
@@ -41,16 +43,20 @@ class BlockList:
         places[:, 1], places[:, 2] = lines - tile * rows, found - lines * cols
         self.slots = np.full((tiles, rows + 2, cols + 2), SKIPPED, np.int32)
         self.slots[:, :: rows + 1] = self.slots[:, :, :: cols + 1] = PADDING
-        bordered = found + 2 * lines + (2 * tile + 1) * (cols + 2) + 1
+        self._bordered = bordered = found + 2 * lines + (2 * tile + 1) * (cols + 2) + 1
         self.slots.reshape(-1)[bordered] = np.arange(FIRST, FIRST + self.count, dtype=np.int32)
 
     def extended(self, rings: int) -> "BlockList":
         """Skipped blocks this near to the list now read as their neighbour in it."""
-        inner = self.slots[:, 1:-1, 1:-1]
-        for view in (inner, inner.swapaxes(1, 2)) * rings:
-            before = view.copy(order="K")
-            for here, there in ((np.s_[:, 1:], np.s_[:, :-1]), (np.s_[:, :-1], np.s_[:, 1:])):
-                np.copyto(view[here], before[there], where=view[here] == SKIPPED)
+        slots, added = self.slots.reshape(-1), [self._bordered]
+        for step in (self.slots.shape[2], 1) * rings:
+            # Only those added since the last step along this axis can still have a free side.
+            edge, fresh = np.concatenate(added[-2:]), []
+            for move in (step, -step):
+                free = edge[slots[edge + move] == SKIPPED]
+                slots[free + move] = slots[free]
+                fresh.append(free + move)
+            added.append(np.concatenate(fresh))
         return self
 
     def floats(self, channels: int) -> int:
@@ -139,14 +145,23 @@ class Convolution:
         return self.taps.size * BLOCK**2 * 4**self.pooled // 4**self.is_winograd
 
     def __call__(
-        self, out: BlockMap, sources: list[BlockMap] | np.ndarray, skip: BlockMap | None = None
+        self,
+        out: BlockMap,
+        sources: list[BlockMap] | np.ndarray,
+        skip: BlockMap | None = None,
+        rounded: bool = False,
     ) -> None:
-        """`sources` are one or two maps, or else plain tiles of one channel."""
+        """`sources` are one or two maps, or else plain tiles of one channel.
+
+        If it may be `rounded`, a wide Winograd convolution multiplies in 16-bit integers.
+        """
         residual = (skip,) if skip else (out.blocks[:1], out.at.nothing)
         ending = self.bias, *residual, self.slope
         if isinstance(sources, np.ndarray):
             kernel = "pooled_stem" if self.pooled else "stem"
             out.run(kernel, sources, self.taps, *ending, self.stride, self.pad)
+        elif self.is_winograd and rounded and self.bias.size >= NARROWEST_ROUNDED:
+            out.run(f"rounded_{len(sources)}", *sources, *self._rounded, *ending, out.grouped)
         elif self.is_winograd:
             out.run(f"winograd_{len(sources)}", *sources, self._transformed, *ending, out.grouped)
         else:
@@ -155,6 +170,19 @@ class Convolution:
 
     @cached_property
     def _transformed(self) -> np.ndarray:
+        return self._transform()
+
+    @cached_property
+    def _rounded(self) -> tuple[np.ndarray, np.ndarray]:
+        """With the inputs in pairs, and the size of a step for each product and output."""
+        weights = self._transform()
+        steps = np.sqrt(np.einsum("...io,...io->...o", weights, weights) + 1e-30) / ROUNDED_LENGTH
+        np.rint(np.divide(weights, steps[..., None, :], out=weights), out=weights)
+        pairs = aligned(weights.size // 2).view(np.int16).reshape(*steps.shape[:3], -1, CHUNK, 2)
+        pairs[..., 0], pairs[..., 1] = weights[..., 0::2, :], weights[..., 1::2, :]
+        return pairs, steps
+
+    def _transform(self) -> np.ndarray:
         chunks, _, _, inputs, _ = self.taps.shape
         weights = aligned(4 * self.taps.size).reshape(chunks, 6, 6, inputs, CHUNK)
         _blocks.winograd_weights(self.taps, weights)

@@ -1,11 +1,12 @@
 """The pipeline's network on block kernels. Dense is the full list of blocks; a screen is fewer."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from shipdet_engine.engine.backends.halide import BlockLane
-from shipdet_engine.engine.blocks.runner import Kept, Reaches, Runner
+from shipdet_engine.engine.blocks.runner import Reaches, Runner
 from shipdet_engine.engine.loaded_graph import LoadedGraph
 from shipdet_engine.engine.network import Pool
 from shipdet_engine.format.screen import BlockTuning
@@ -25,6 +26,7 @@ class Blocks:
         halos = (tuning.encoder, tuning.decoder, tuning.true_context) if tuning else ([], [], True)
         self._exact, self._screened = program.reaches([], []), program.reaches(*halos)
         self._following = program.reaches(*halos, again=True)
+        self._rounded = bool(tuning and tuning.rounded)
         self.batch = 1 if self._runner.has_islands(self._screened) or not tuning else TILES_POOLED
         self.dense_work = self._runner.multiplications(None, self._runner.everywhere)
         lone = np.zeros((1, cells, cells), bool)
@@ -41,7 +43,8 @@ class Blocks:
             pool.kept.clear()
         for slots in self._groups(marks):
             kept = pool.kept.setdefault(slots.start, {})
-            self._run(pool, slots, marks, self._following if kept else self._screened, kept)
+            reaches = self._following if kept else self._screened
+            self._run(pool, slots, marks, reaches, kept=kept, rounded=self._rounded)
 
     def _groups(self, marks: np.ndarray) -> Iterator[slice]:
         shares, first = marks.mean(axis=(1, 2)), 0
@@ -53,15 +56,9 @@ class Blocks:
                 first = stop
 
     def _run(
-        self,
-        pool: Pool,
-        slots: slice,
-        cells: np.ndarray,
-        reaches: Reaches,
-        kept: Kept | None = None,
+        self, pool: Pool, slots: slice, cells: np.ndarray, reaches: Reaches, **how: Any
     ) -> None:
-        arrays = pool.tiles[slots], pool.logits[slots], cells[slots]
-        work = self._runner.run(*arrays, reaches, kept=kept)
+        work = self._runner.run(pool.tiles[slots], pool.logits[slots], cells[slots], reaches, **how)
         pool.computed[slots] |= cells[slots]
         pool.work.tiles += work / self.dense_work
 

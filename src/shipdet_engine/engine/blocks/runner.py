@@ -58,6 +58,7 @@ class Runner:
         reaches: Reaches | None = None,
         observe: Observer | None = None,
         kept: Kept | None = None,
+        rounded: bool = False,
     ) -> int:
         """Writes the logits of those `cells`, or of all, and returns its multiplications."""
         use_threads(max(1, core_count() - self._lanes + 1))  # the lanes' threads work too
@@ -65,6 +66,7 @@ class Runner:
         steps = [step for step in self.program.steps if step.output in lists]
         offsets, size = _lay_out(steps, lists)
         memory, maps = self._memories.pop(), dict[str, BlockMap]()
+        kept = {} if kept is None else kept
         try:
             # Fresh pages cost as much as a layer, so the memory is kept, and has room to spare.
             memory = memory if len(memory) >= size else aligned(2 * size)
@@ -74,7 +76,7 @@ class Runner:
                     at, step.channels, memory[offsets[name] :], self.fills.get(name)
                 )
                 if at.count:
-                    self._run_step(step, maps, tiles, {} if kept is None else kept)
+                    self._run_step(step, maps, tiles, kept, rounded)
                 if observe:
                     observe(name, maps[name])
             maps[name].put(logits)
@@ -91,12 +93,12 @@ class Runner:
         return sum(count * each.multiplications for count, each in counts if each)
 
     def _run_step(
-        self, step: Step, maps: dict[str, BlockMap], tiles: np.ndarray, kept: Kept
+        self, step: Step, maps: dict[str, BlockMap], tiles: np.ndarray, kept: Kept, rounded: bool
     ) -> None:
         out = maps[step.output]
         if step.op == "convolve":
             sources = tiles[:, 0] if step.inputs == [TILES] else [maps[n] for n in step.inputs]
-            self._convolutions[step.output](out, sources, maps.get(step.skip or ""))
+            self._convolutions[step.output](out, sources, maps.get(step.skip or ""), rounded)
         elif step.op == "double":
             out.run(step.op, maps[step.inputs[0]], *doubling(step.side, step.mode))
         elif step.op in ("pool", "interleave"):

@@ -25,11 +25,13 @@ INSTRUCTION_SETS = (
     ("sse41-avx-f16c-fma-avx2", 8),
     ("sse41-avx-f16c-fma-avx2-avx512-avx512_skylake", 16),
 )
-F32, I32 = hl.Float(32), hl.Int(32)
+ROUNDED_LENGTH = 32_000
+F32, I32, I16 = hl.Float(32), hl.Int(32), hl.Int(16)
 # Channel in its chunk, column and row in the block, chunk, block in its group, and group.
 c, x, y, k, t, g = (hl.Var(name) for name in "cxyktg")
 i, j, outer, inner = (hl.Var(name) for name in ("i", "j", "outer", "inner"))
 Kernel = tuple[hl.Func, list[Any]]  # the output, and the arguments that come before it
+Factors = list[tuple[hl.Func, hl.Expr]]  # of each source, with its number of chunks
 
 
 def packed(buffer: Any, *extents: int) -> Any:
@@ -86,13 +88,13 @@ class Ending:
         self._bias, self.skip, self._slope = array(F32, 2, CHUNK), Map(at), hl.Param(F32)
         self._at, self.arguments = at, [self._bias, *self.skip.arguments, self._slope]
 
-    def __call__(self, total: hl.Expr) -> hl.Func:
+    def __call__(self, total: hl.Expr, out: hl.Func | None = None) -> hl.Func:
         value = total + self._bias[c, k] + self.skip(c, self._at.left + x, self._at.top + y, k)
-        return blocks_of(hl.max(value, value * self._slope))
+        return blocks_of(hl.max(value, value * self._slope), out)
 
 
-def blocks_of(value: hl.Expr) -> hl.Func:
-    out = hl.Func()
+def blocks_of(value: hl.Expr, out: hl.Func | None = None) -> hl.Func:
+    out = hl.Func() if out is None else out
     out[c, x, y, k, t, g] = value
     packed(out.output_buffer(), CHUNK, 4, 4)
     return out.bound(c, 0, CHUNK).bound(x, 0, 4).bound(y, 0, 4).parallel(g)
@@ -134,7 +136,7 @@ class Foresight:
             tile, row, col = (at.list[axis, block, group] for axis in range(3))
             place = enumerate((col + 1, row + 1 + below, tile))
             slot = each.slots[tuple(held(n, each.slots, axis) for axis, n in place)]
-            chunk = held(k * each.chunks // chunks + t // 16, each.blocks, 3)
+            chunk = held(k * each.chunks // chunks, each.blocks, 3)
             self._lines += each.blocks[(*line, chunk, held(slot, each.blocks, 4))]
 
     def __call__(self, total: hl.Expr) -> hl.Expr:
@@ -157,34 +159,84 @@ def winograd_weights(vector: int) -> Kernel:
     return out, [taps]
 
 
-def winograd(vector: int, inputs: int = 1) -> Kernel:
-    """3 x 3 over the inputs' channels together, with a quarter of the multiplications."""
-    at = Places()
-    sources, weights, ending = [Map(at) for _ in range(inputs)], array(F32, 5, CHUNK), Ending(at)
-    sums, products, rows = hl.Func(), hl.Func(), hl.Func()
-    sums[c, t, i, j, k, g], first, stages = 0.0, 0, []
-    for source in sources:
-        across, factors, r = hl.Func(), hl.Func(), hl.RDom([(0, CHUNK), (0, source.chunks)])
-        pixels = [source(c, at.left + n - 1, at.top + y - 1, k) for n in range(6)]
-        across[c, i, y, k, t, g] = hl.mux(i, spread(pixels))
-        factors[c, t, i, j, k, g] = hl.mux(j, spread([across[c, i, n, k, t, g] for n in range(6)]))
+def factors_of(source: Map, at: Places, out: hl.Func, vector: int) -> hl.Func:
+    """The 36 factors of each block and channel. They are computed for each of `out`'s groups."""
+    across, factors = hl.Func(), hl.Func()
+    pixels = [source(c, at.left + n - 1, at.top + y - 1, k) for n in range(6)]
+    across[c, i, y, k, t, g] = hl.mux(i, spread(pixels))
+    factors[c, t, i, j, k, g] = hl.mux(j, spread([across[c, i, n, k, t, g] for n in range(6)]))
+
+    for_each_group(factors, out).split(c, outer, inner, vector)
+    factors.reorder(inner, j, i, outer, k, t).vectorize(inner).unroll(i).unroll(j)
+    across.compute_at(factors, outer).vectorize(c).unroll(i).unroll(y)
+    return factors
+
+
+def for_each_group(func: hl.Func, out: hl.Func) -> hl.Func:
+    # One more than the group, so that the 36 rows do not compete for the same cache sets.
+    return func.compute_at(out, g).bound_storage(t, MOST_GROUP + 1)
+
+
+def multiply(factors: Factors, sums: hl.Func, out: hl.Func) -> tuple[hl.Expr, list[Any]]:
+    """Sums over the channels in `sums`. Returns each product, and the weights' arguments."""
+    weights, first = array(F32, 5, CHUNK), 0
+    sums[c, t, i, j, k, g] = 0.0
+    for number, (each, chunks) in enumerate(factors):
+        r = hl.RDom([(0, CHUNK), (0, chunks)])
         weight = weights[c, (first + r.y) * CHUNK + r.x, i, j, k]
-        sums[c, t, i, j, k, g] += factors[r.x, t, i, j, r.y, g] * weight
-        first += source.chunks
-        stages.append((across, factors, r))
+        sums[c, t, i, j, k, g] += each[r.x, t, i, j, r.y, g] * weight
+        sums.update(number).reorder(c, t, r.x, r.y).vectorize(c).unroll(t).unroll(r.x, 4)
+        first += chunks
+    return sums[c, t, i, j, k, g], [weights]
+
+
+def multiply_rounded(factors: Factors, sums: hl.Func, out: hl.Func) -> tuple[hl.Expr, list[Any]]:
+    """As `multiply`, in 16-bit integers, of which one instruction multiplies twice as many.
+
+    Each product's factors are scaled to a length of ROUNDED_LENGTH, as its weights are. So no sum
+    can overflow, nothing needs calibrating, and no block's result depends on another's.
+    """
+    weights, weight_steps, first = array(I16, 6, 2, CHUNK), array(F32, 4, CHUNK), 0
+    squares, total, steps, lanes = hl.Func(), hl.Func(), hl.Func(), hl.RDom([(0, CHUNK)])
+    squares[c, t, i, j, g], sums[c, t, i, j, k, g] = 0.0, 0
+    for number, (each, chunks) in enumerate(factors):
+        r = hl.RDom([(0, chunks)])
+        squares[c, t, i, j, g] += each[c, t, i, j, r.x, g] * each[c, t, i, j, r.x, g]
+        squares.update(number).reorder(c, t, r.x).vectorize(c).unroll(t)
+    total[t, i, j, g] = hl.f32(1e-30)
+    total[t, i, j, g] += squares[lanes.x, t, i, j, g]
+    steps[t, i, j, g] = ROUNDED_LENGTH / hl.sqrt(total[t, i, j, g])
+    for number, (each, chunks) in enumerate(factors):
+        rounded, r = hl.Func(), hl.RDom([(0, 2), (0, CHUNK // 2), (0, chunks)])
+        nearest = hl.i32(hl.round(each[c, t, i, j, k, g] * steps[t, i, j, g]))
+        rounded[c, t, i, j, k, g] = hl.saturating_cast(I16, nearest)
+        weight = weights[r.x, c, (first + r.z) * (CHUNK // 2) + r.y, i, j, k]
+        sums[c, t, i, j, k, g] += hl.i32(rounded[2 * r.y + r.x, t, i, j, r.z, g]) * hl.i32(weight)
+        stage = sums.update(number).reorder(r.x, c, t, r.y, r.z).atomic().vectorize(r.x)
+        stage.vectorize(c).unroll(t).unroll(r.y, 2)
+        for_each_group(rounded, out).vectorize(c)
+        first += chunks
+
+    for_each_group(steps, out).split(t, outer, inner, ROWS, hl.TailStrategy.RoundUp).unroll(inner)
+    squares.compute_at(steps, outer).vectorize(c).unroll(t)
+    total.compute_at(steps, inner).update().atomic().vectorize(lanes.x)
+    scale = weight_steps[c, i, j, k] * (1 / steps[t, i, j, g])
+    return hl.f32(sums[c, t, i, j, k, g]) * scale, [weights, weight_steps]
+
+
+def winograd(vector: int, inputs: int = 1, multiplied: Any = multiply) -> Kernel:
+    """3 x 3 over the inputs' channels together, with a quarter of the multiplications."""
+    at, out, sums, products, rows = Places(), hl.Func(), hl.Func(), hl.Func(), hl.Func()
+    sources, ending = [Map(at) for _ in range(inputs)], Ending(at)
+    factors = [(factors_of(source, at, out, vector), source.chunks) for source in sources]
+    total, weights = multiplied(factors, sums, out)
     foresight = Foresight(at, sources, ending.skip)
-    products[c, t, i, j, k, g] = foresight(sums[c, t, i, j, k, g])
+    products[c, t, i, j, k, g] = foresight(total)
     rows[c, x, j, k, t, g] = hl.mux(x, collect([products[c, t, n, j, k, g] for n in range(6)]))
-    out = ending(hl.mux(y, collect([rows[c, x, n, k, t, g] for n in range(6)])))
+    ending(hl.mux(y, collect([rows[c, x, n, k, t, g] for n in range(6)])), out)
 
     group = out.output_buffer().dim(4)
     group.set_extent(hl.min(group.extent() // ROWS, MOST_GROUP // ROWS) * ROWS)
-    for number, (across, factors, r) in enumerate(stages):
-        # One more than the group, so that the 36 rows do not compete for the same cache sets.
-        factors.compute_at(out, g).bound_storage(t, MOST_GROUP + 1).split(c, outer, inner, vector)
-        factors.reorder(inner, j, i, outer, k, t).vectorize(inner).unroll(i).unroll(j)
-        across.compute_at(factors, outer).vectorize(c).unroll(i).unroll(y)
-        sums.update(number).reorder(c, t, r.x, r.y).vectorize(c).unroll(t).unroll(r.x, 4)
     out.split(c, outer, inner, vector).reorder(inner, y, x, outer, t, k, g)
     out.vectorize(inner).unroll(x).unroll(y)
     rows.compute_at(out, outer).vectorize(c).unroll(x).unroll(j)
@@ -194,7 +246,7 @@ def winograd(vector: int, inputs: int = 1) -> Kernel:
     sums.compute_at(products, outer).vectorize(c).unroll(t)
     foresight.schedule(products)
     maps = [a for source in sources for a in source.arguments]
-    return out, [at.list, *maps, weights, *ending.arguments, foresight.output]
+    return out, [at.list, *maps, *weights, *ending.arguments, foresight.output]
 
 
 def direct(vector: int, inputs: int = 1) -> Kernel:
@@ -283,6 +335,8 @@ KERNELS: dict[str, Callable[[int], Kernel]] = {
     "pooled_stem": lambda vector: stem(vector, pool=2),
     "winograd_1": winograd,
     "winograd_2": lambda vector: winograd(vector, inputs=2),
+    "rounded_1": lambda vector: winograd(vector, 1, multiply_rounded),
+    "rounded_2": lambda vector: winograd(vector, 2, multiply_rounded),
     "direct_1": direct,
     "direct_2": lambda vector: direct(vector, inputs=2),
 }

@@ -27,6 +27,9 @@ static int newest_instruction_set() {
 static int instruction_set;
 static thread_local std::string fault;
 
+template <class Element>
+static bool holds(py::handle value) { return py::array_t<Element, py::array::c_style>::check_(value); }
+
 struct Argument {
   halide_buffer_t buffer{};
   halide_dimension_t axes[6]{};
@@ -38,7 +41,7 @@ struct Argument {
       if (is_real) real = value.cast<float>(); else whole = value.cast<int>();
       return &whole;
     }
-    const bool fits = is_real ? py::array_t<float, py::array::c_style>::check_(value) : py::array_t<int, py::array::c_style>::check_(value);
+    const bool fits = is_real ? holds<float>(value) : wanted.type.bits == 16 ? holds<short>(value) : holds<int>(value);
     const auto array = py::reinterpret_borrow<py::array>(value);
     if (!fits || array.ndim() != wanted.dimensions) throw py::type_error("a kernel needs a contiguous array of its own type and rank");
     for (int axis = 0, stride = 1; axis < wanted.dimensions; stride *= axes[axis++].extent)
