@@ -24,6 +24,8 @@ KERNELS = (
 BLOCK = 256
 MOST_BLOCKS = 1024  # one for each row of a tile; the kernels stride over any more items
 STAGING_BYTES = 8 << 20
+# A launch copies its arguments' bytes unchecked, so each gets its parameter's exact width.
+WIDTHS: dict[type, Any] = {int: np.int64, bool: np.int64, float: np.float64, type(None): np.uint64}
 
 
 def source_text() -> str:
@@ -80,7 +82,10 @@ class Gpu:
 
     def launch(self, kernel: str, work: int, *arguments: Array | int | float | None) -> None:
         blocks = min(MOST_BLOCKS, 1 + work // BLOCK)
-        self._kernels[kernel]((blocks,), (BLOCK,), tuple(_typed(value) for value in arguments))
+        typed = [
+            WIDTHS[type(each)](each or 0) if type(each) in WIDTHS else each for each in arguments
+        ]
+        self._kernels[kernel]((blocks,), (BLOCK,), tuple(typed))
 
     def upload(self, array: Array) -> Array:
         if not isinstance(array, np.ndarray):
@@ -119,12 +124,3 @@ class Gpu:
         self.xp.get_default_memory_pool().free_all_blocks()
         # A Jetson shares the CPU's memory, where CUDA counts the page cache as taken.
         return Host().free_memory() if self._integrated else self.xp.cuda.runtime.memGetInfo()[0]
-
-
-def _typed(value: Array | int | float | None) -> Any:
-    """A launch copies its arguments' bytes unchecked, so each gets its parameter's exact width."""
-    if value is None:
-        return np.uint64(0)
-    if isinstance(value, int):
-        return np.int64(value)
-    return np.float64(value) if isinstance(value, float) else value

@@ -1,4 +1,4 @@
-"""The scout: a network of 2.0 GFLOP a 1024 tile, with one logit for each 16 x 16 cell."""
+"""The scout: a network of 2 GFLOP a 1024 tile, with one logit for each 16 x 16 cell."""
 
 from torch import Tensor, nn
 from torch.nn import functional
