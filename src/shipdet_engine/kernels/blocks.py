@@ -164,6 +164,8 @@ class Convolution:
             out.run(f"rounded_{len(sources)}", *sources, *self._rounded, *ending, out.grouped)
         elif self.is_winograd:
             out.run(f"winograd_{len(sources)}", *sources, self._transformed, *ending, out.grouped)
+        elif (self.taps.shape[1], self.stride, self.pad) == (1, 1, 0):
+            out.run(f"pointwise_{len(sources)}", *sources, self.taps, *ending)
         else:
             geometry = self.stride, self.dilation, self.pad
             out.run(f"direct_{len(sources)}", *sources, self.taps, *ending, *geometry)

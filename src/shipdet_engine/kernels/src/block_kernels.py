@@ -9,7 +9,7 @@ Channels lie in chunks of 16. Halide lists axes innermost first, the reverse of 
 
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ c, x, y, k, t, g = (hl.Var(name) for name in "cxyktg")
 i, j, outer, inner = (hl.Var(name) for name in ("i", "j", "outer", "inner"))
 Kernel = tuple[hl.Func, list[Any]]  # the output, and the arguments that come before it
 Factors = list[tuple[hl.Func, hl.Expr]]  # of each source, with its number of chunks
+Multiply = Callable[[Factors, hl.Func, hl.Func], tuple[hl.Expr, list[Any]]]
 
 
 def packed(buffer: Any, *extents: int) -> Any:
@@ -224,7 +225,7 @@ def multiply_rounded(factors: Factors, sums: hl.Func, out: hl.Func) -> tuple[hl.
     return hl.f32(sums[c, t, i, j, k, g]) * scale, [weights, weight_steps]
 
 
-def winograd(vector: int, inputs: int = 1, multiplied: Any = multiply) -> Kernel:
+def winograd(vector: int, inputs: int, multiplied: Multiply) -> Kernel:
     """3 x 3 over the inputs' channels together, with a quarter of the multiplications."""
     at, out, sums, products, rows = Places(), hl.Func(), hl.Func(), hl.Func(), hl.Func()
     sources, ending = [Map(at) for _ in range(inputs)], Ending(at)
@@ -249,12 +250,13 @@ def winograd(vector: int, inputs: int = 1, multiplied: Any = multiply) -> Kernel
     return out, [at.list, *maps, *weights, *ending.arguments, foresight.output]
 
 
-def direct(vector: int, inputs: int = 1) -> Kernel:
-    """Any other square convolution, tap by tap."""
+def direct(vector: int, inputs: int, pointwise: bool) -> Kernel:
+    """Any other square convolution, tap by tap. A `pointwise` one has one tap and no geometry."""
     at = Places()
     sources, weights, ending = [Map(at) for _ in range(inputs)], array(F32, 5, CHUNK), Ending(at)
-    stride, dilation, pad = geometry = [hl.Param(I32) for _ in range(3)]
-    sums, first, side = hl.Func(), 0, weights.dim(2).extent()
+    geometry = [] if pointwise else [hl.Param(I32) for _ in range(3)]
+    stride, dilation, pad = geometry or (1, 0, 0)
+    sums, first, side = hl.Func(), 0, 1 if pointwise else weights.dim(2).extent()
     sums[c, x, y, k, t, g] = 0.0
     for number, source in enumerate(sources):
         r = hl.RDom([(0, CHUNK), (0, source.chunks), (0, side), (0, side)])
@@ -262,11 +264,13 @@ def direct(vector: int, inputs: int = 1) -> Kernel:
         pixel = source(r.x, col + r.z * dilation, row + r.w * dilation, r.y)
         sums[c, x, y, k, t, g] += pixel * weights[c, (first + r.y) * CHUNK + r.x, r.z, r.w, k]
         first += source.chunks
-        sums.update(number).reorder(c, x, r.x, r.y, r.z, r.w).vectorize(c).unroll(x).unroll(r.x)
+        stage = sums.update(number).reorder(c, x, r.x, r.y, y, t, k, r.z, r.w)
+        stage.vectorize(c).unroll(x).unroll(r.x)
     out = ending(sums[c, x, y, k, t, g])
 
+    # Taps can lie far apart in memory, so the whole group takes each in turn.
     out.reorder(c, x, y, t, k, g).vectorize(c).unroll(x)
-    sums.compute_at(out, y).vectorize(c).unroll(x)
+    sums.compute_at(out, y if pointwise else g).vectorize(c).unroll(x)
     maps = [a for source in sources for a in source.arguments]
     return out, [at.list, *maps, weights, *ending.arguments, *geometry]
 
@@ -332,13 +336,17 @@ def interleave(vector: int) -> Kernel:
 
 KERNELS: dict[str, Callable[[int], Kernel]] = {
     **{each.__name__: each for each in (winograd_weights, stem, pool, double, interleave)},
-    "pooled_stem": lambda vector: stem(vector, pool=2),
-    "winograd_1": winograd,
-    "winograd_2": lambda vector: winograd(vector, inputs=2),
-    "rounded_1": lambda vector: winograd(vector, 1, multiply_rounded),
-    "rounded_2": lambda vector: winograd(vector, 2, multiply_rounded),
-    "direct_1": direct,
-    "direct_2": lambda vector: direct(vector, inputs=2),
+    "pooled_stem": partial(stem, pool=2),
+    **{
+        f"{name}_{inputs}": partial(define, inputs=inputs)
+        for inputs in (1, 2)
+        for name, define in (
+            ("winograd", partial(winograd, multiplied=multiply)),
+            ("rounded", partial(winograd, multiplied=multiply_rounded)),
+            ("direct", partial(direct, pointwise=False)),
+            ("pointwise", partial(direct, pointwise=True)),
+        )
+    },
 }
 
 
