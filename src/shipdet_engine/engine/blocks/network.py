@@ -13,7 +13,7 @@ from shipdet_engine.format.screen import BlockTuning
 from shipdet_engine.kernels.cells import cells_along
 
 TILES_POOLED = 4  # a few ships are too little work for a pass over the deep layers' weights
-MOST_POOLED = 0.1  # of a tile's cells in one run, unless one tile has more: it bounds the memory
+MOST_POOLED = 0.05  # of a tile's cells in one run, unless one tile has more: it bounds the memory
 
 
 class Blocks:
