@@ -11,7 +11,7 @@ RIMMED = np.pad(SEA[4:], ((4, 0), (0, 0)), constant_values=-9999)
     ("pixels", "options", "said"),
     [
         (SEA * np.nan, [], "NOTHING SEARCHED: every pixel is nodata"),
-        (SEA * 0, [], "NOTHING SEARCHED: every pixel is nodata, 0 taken for fill"),
+        (SEA * 0, [], "NOTHING SEARCHED: every pixel is nodata, pixels of 0 taken for fill"),
         (SEA, ["--bbox", 1, 1, 2, 2], "NOTHING SEARCHED: --bbox misses the scene"),
         (toy.scene(60, 60, 3), ["--min-area", 999], ", 3 more removed by filters"),
         (RIMMED, [], "-9999 taken for fill"),

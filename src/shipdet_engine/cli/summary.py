@@ -24,7 +24,7 @@ def summary(outcome: Outcome, folder: Path) -> str:
     if removed := record["counts"]["filtered_out"]:
         facts.insert(1, f"{removed:,} more removed by filters")
     if fill := record.get("fill"):
-        facts.append(f"{' and '.join(f'{value:g}' for value in fill)} taken for fill")
+        facts.append(f"pixels of {' and '.join(f'{value:g}' for value in fill)} taken for fill")
     if scene["not_located"]:
         facts.append(f"pixel positions only ({scene['not_located']})")
     elif scene["pixel_size_m"]:
