@@ -62,7 +62,7 @@ def main(scene):
         os.environ["SHIPDET_CACHE"] = cache
         machine = standins.install(patch)
         patch.setattr("onnxruntime.InferenceSession", Remembering)
-        detector = Detector(None, "tensorrt", "fp32", fast=True)
+        detector = Detector(None, "tensorrt", "fp16", fast=True)
         record = detector.detect(scene).record
         screen, tiles = record["screen"], record["counts"]["tiles_computed"]
         print(f"{screen['share_computed'] * tiles:.1f} tiles' area run, of {tiles}; {screen}")

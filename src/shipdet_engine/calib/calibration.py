@@ -14,7 +14,7 @@ from shipdet_engine.calib.collage import collages
 from shipdet_engine.calib.int8 import Int8Search
 from shipdet_engine.calib.samples import Sample, emulated, load_graph, runner
 from shipdet_engine.calib.scout import fit_scout
-from shipdet_engine.calib.screen import ScreenSearch, choose_cutoff
+from shipdet_engine.calib.screen import DEFAULT_IOU, ROOMY_IOU, ScreenSearch, choose_cutoff
 from shipdet_engine.calib.selection import select, survey
 from shipdet_engine.calib.tiles import grey_tiles, tiles_for
 from shipdet_engine.data.generate import generate_scene
@@ -171,7 +171,8 @@ class Calibration:
             draft.export(scout), draft.export(dense), windows, backend, self._threshold
         )
         assert dense.gate
-        rules, agreement, share = search.fit(cutoff, self.tiles.judged, dense.gate["iou"])
+        wanted = DEFAULT_IOU if dense.variant == "fp32" else ROOMY_IOU
+        rules, agreement, share = search.fit(cutoff, self.tiles.judged, dense.gate["iou"], wanted)
 
         error = 0.0
         if windows and (side := rules.window):

@@ -29,6 +29,7 @@ CORE = 48  # pixels of a window's side that it decides
 LADDER = ((32, 0.0), (48, 0.0), (64, 0.0), (64, CONFIDENT_MARGIN))
 # Other scenes agree less well than the held-out ones, so a bare pass is not taken.
 ROOMY_IOU, IOU_GIVEN_UP = 0.93, 0.01
+DEFAULT_IOU = 0.965  # for the graph that a CPU screens with by default, which must reach 0.95
 
 
 def choose_cutoff(scout: Run, samples: Sequence[Sample], threshold: float) -> float:
@@ -64,7 +65,7 @@ class ScreenSearch:
     threshold: float
 
     def fit(
-        self, cutoff: float, held_out: Sequence[Sample], dense_iou: float
+        self, cutoff: float, held_out: Sequence[Sample], dense_iou: float, wanted: float = ROOMY_IOU
     ) -> tuple[ScreenTuning, Agreement, float]:
         """Also returns the share of the held-out tiles that it computed."""
         scout, dense = (load_graph(self.backend, each) for each in (self.scout, self.dense))
@@ -74,7 +75,7 @@ class ScreenSearch:
                 windows = load_graph(self.backend, self.windows, rules.window)
                 network = Windows(dense, windows, rules.halo)
             agreement, share = judge(Screener(scout, network, rules), held_out, self.threshold)
-            roomy = agreement.iou >= min(ROOMY_IOU, dense_iou - IOU_GIVEN_UP) or not rules.window
+            roomy = agreement.iou >= min(wanted, dense_iou - IOU_GIVEN_UP) or not rules.window
             if agreement.verdict == "passed" and roomy:
                 return rules, agreement, share
         raise CalibrationError(f"the screen fails the gate even with whole tiles ({agreement})")
