@@ -29,5 +29,5 @@ done <commands
 
 # The system's compiled packages must still work beside what the page installed.
 .venv/bin/python -W error -c 'from scipy import ndimage'
-.venv/bin/python -c 'import numpy; numpy.save("chip.npy", numpy.full((256, 256), 20, "u1"))'
+.venv/bin/python -c 'import numpy; numpy.save("chip.npy", numpy.random.poisson(20, (256, 256)).astype("u1"))'
 .venv/bin/shipdet-engine bench chip.npy --sample 0

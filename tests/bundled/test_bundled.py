@@ -147,6 +147,12 @@ def test_the_screen_finds_the_dense_ships_for_a_part_of_the_work(
     assert 0 < screen["share_computed"] < most_computed
 
 
+def test_each_default_of_a_cpu_was_judged_with_room_above_its_promise():
+    screen = bundled.bundled_engine().manifest.screen
+    for tuning in (screen.blocks["usual"], screen.rules["dense.fp32.onnx"]):
+        assert tuning.gate["verdict"] == "passed" and tuning.gate["iou"] >= 0.965
+
+
 def test_the_command_line_screens_by_default(tmp_path, capsys):
     np.save(tmp_path / "a.npy", generate_scene(1024, 3000, 20, seed=6)[0])
     assert main(["infer", str(tmp_path / "a.npy"), "-o", str(tmp_path)]) == 0

@@ -97,7 +97,7 @@ def test_a_fitted_screen_skips_the_sea_and_keeps_the_ships_of_another_scene(tmp_
     assert found.record["screen"]["share_computed"] < 0.3
 
 
-def search_with(windows_bias, blind_below=100):
+def search_with(windows_bias, blind_below=100, **how):
     """Its windows are off by a bias, as they are where a network leans on its context."""
     exporter = toy.draft_of(256).exporter
     writer = toy.WindowWriter(256, None)
@@ -109,7 +109,8 @@ def search_with(windows_bias, blind_below=100):
         grey = toy.scene(256, 256, 3, seed)
         grey[100:104, 100:110] = 140 if seed % 2 else 20
         held_out.append(Sample((grey.astype("f4") - 40) / 32, toy.logits_of(grey), grey >= 0))
-    return screen.ScreenSearch(scout, exporter.dense(None), windows, None, 0).fit(0, held_out, 1)[0]
+    search = screen.ScreenSearch(scout, exporter.dense(None), windows, None, 0)
+    return search.fit(0, held_out, 1, **how)[0]
 
 
 @pytest.mark.parametrize(("bias", "halo", "doubt"), [(0.0, 32, 0), (-1.0, 64, 2.2), (-30.0, 0, 0)])
@@ -117,6 +118,15 @@ def test_the_rules_grow_more_careful_until_the_gate_passes(monkeypatch, bias, ha
     monkeypatch.setattr("shipdet_engine.engine.screen.windows.DENSE_COST", 9)  # the tile is small
     rules = search_with(bias)
     assert (rules.halo, rules.doubt) == (halo, doubt)
+
+
+def test_a_cpus_default_takes_a_wider_halo_than_the_gate_needs(monkeypatch):
+    def judged(screener, *_):
+        return Agreement(99, 99, 99, 0, {32: 94, 48: 97}[screener.rules.halo], 100), 0.5
+
+    monkeypatch.setattr(screen, "judge", judged)
+    assert search_with(0.0).halo == 32
+    assert search_with(0.0, wanted=screen.DEFAULT_IOU).halo == 48
 
 
 def test_a_scout_that_misses_ships_gives_no_engine():
