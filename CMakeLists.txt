@@ -18,13 +18,13 @@ execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import halide; print(halide.install_dir(), end='')"
   OUTPUT_VARIABLE HALIDE_FOLDER RESULT_VARIABLE NO_HALIDE ERROR_QUIET)
 if(NOT NO_HALIDE AND "${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR}" STREQUAL "Linux x86_64")
-  set(DEFINITIONS ${CMAKE_SOURCE_DIR}/src/shipdet_engine/kernels/src/block_kernels.py)
+  set(SOURCES ${CMAKE_SOURCE_DIR}/src/shipdet_engine/kernels/src)
   add_custom_command(
     OUTPUT blocks/kernels.a blocks/kernels.inc
     COMMAND ${CMAKE_COMMAND} -E make_directory blocks
-    COMMAND ${Python_EXECUTABLE} ${DEFINITIONS} blocks
+    COMMAND ${Python_EXECUTABLE} -B ${SOURCES}/block_kernels.py blocks
     COMMAND ${CMAKE_AR} rcs blocks/kernels.a blocks/*.o
-    DEPENDS ${DEFINITIONS})
+    DEPENDS ${SOURCES}/block_kernels.py ${SOURCES}/block_maps.py ${SOURCES}/block_winograd.py)
   pybind11_add_module(_blocks src/shipdet_engine/kernels/src/blocks.cpp blocks/kernels.inc)
   target_compile_features(_blocks PRIVATE cxx_std_17)
   target_compile_options(_blocks PRIVATE -Wall -Wextra)
