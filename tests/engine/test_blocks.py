@@ -146,15 +146,16 @@ def test_a_first_convolution_is_pooled_at_once_unless_more_reads_it(read_again):
     assert relative_error(run(runner, tiles)[0], expected) < 1e-5
 
 
-def test_no_bit_depends_on_pooling_or_on_what_memory_held():
+@pytest.mark.parametrize("rounded", [False, True])
+def test_no_bit_depends_on_pooling_or_on_what_memory_held(rounded):
     runner, tiles = runner_of(graph_of()), random_tiles(3)
     cells = np.random.default_rng(0).random((3, 8, 8)) < [[[0.1]], [[0]], [[0.4]]]
-    reaches = runner.program.reaches([8, 8, 8], [2, 4])
-    together, _ = run(runner, tiles, cells, reaches)
+    how = runner.program.reaches([8, 8, 8], [2, 4]), None, None, rounded
+    together, _ = run(runner, tiles, cells, *how)
     assert np.isfinite(together[pixels_of(cells)]).all()
     for slot in range(3):
         runner._memories[0].fill(np.nan)
-        alone, _ = run(runner, tiles[slot : slot + 1], cells[slot : slot + 1], reaches)
+        alone, _ = run(runner, tiles[slot : slot + 1], cells[slot : slot + 1], *how)
         np.testing.assert_array_equal(alone[0], together[slot])
 
 
