@@ -22,9 +22,7 @@ def sum_around(values: np.ndarray, reach: int) -> np.ndarray:
 def spread(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """A smooth field that follows the known cells, and between them the nearest."""
     base = values[known].min()
-    layers = np.stack([np.where(known, values - base, 0), known])[:, None]
-    total, weight = (_blurs(values.shape[0]) @ layers @ _blurs(values.shape[1])).sum(axis=1)
-    return base + total / weight
+    return base + _blurred(np.where(known, values - base, 0.0)) / _blurred(known.astype(float))
 
 
 def at_corners(values: np.ndarray) -> np.ndarray:
@@ -32,6 +30,12 @@ def at_corners(values: np.ndarray) -> np.ndarray:
     for _ in range(2):
         values = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2, values[-1:]]).T
     return values
+
+
+def _blurred(values: np.ndarray) -> np.ndarray:
+    """The sum of every blur. The first product lays them side by side, and the second adds them."""
+    height, width = values.shape
+    return (_blurs(height)[0] @ values).reshape(height, -1) @ _blurs(width)[1]
 
 
 def _distances(count: int) -> np.ndarray:
@@ -44,8 +48,10 @@ def _box(count: int, reach: int) -> np.ndarray:
 
 
 @cache
-def _blurs(count: int) -> np.ndarray:
+def _blurs(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Their matrices' rows: taking turns, and one whole matrix after another."""
     widths = np.array(BLUR_WIDTHS)[:, None, None]
     shares = BLUR_FALLOFF ** -np.arange(len(widths), dtype=float)[:, None, None]
     # Capped, since the processor is slow with numbers that are nearly zero.
-    return np.exp(-np.minimum((_distances(count) / widths) ** 2 / 2, 60)) * shares**0.5 / widths
+    blurs = np.exp(-np.minimum((_distances(count) / widths) ** 2 / 2, 60)) * shares**0.5 / widths
+    return blurs.transpose(1, 0, 2).reshape(-1, count), blurs.reshape(-1, count)
