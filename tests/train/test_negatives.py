@@ -15,8 +15,10 @@ from shipdet_engine.train.halos import halo_disagreement, means_beyond_halos
 from shipdet_engine.train.losses import peak_loss
 from shipdet_engine.train.mining import sweep
 from shipdet_engine.train.muon import MuonAdamW, orthogonal
+from shipdet_engine.train.options import TrainOptions
 from shipdet_engine.train.pasting import GENEROUS, TIGHT, Fleet, label_margin, paste_ship
 from shipdet_engine.train.pieces import Pixels, pieces_of
+from shipdet_engine.train.preparation import course_of
 from shipdet_engine.train.scenes import SHIP, UNSURE, WATER, TrainingScene
 from shipdet_engine.train.validation import scene_logits, validate
 
@@ -59,6 +61,11 @@ def test_a_sweep_says_where_the_false_alarm_is(monkeypatch):
     ]
 
 
+def test_a_place_in_a_crop_is_traced_to_its_scene():
+    quarter_turn_at_half_size = crops.Origin((7, 100.0, 50.0, False), [[0, -2], [2, 0]])
+    assert quarter_turn_at_half_size.moved(3, 5) == (7, 90, 56, False)
+
+
 def test_a_review_makes_a_speck_background_and_leaves_the_undecided_out():
     grey, ships = sea_with_a_speck()
     undecided = np.indices(grey.shape)[0] > 80
@@ -74,7 +81,7 @@ def test_a_small_folder_of_scenes_is_drawn_from_as_often_as_a_large_one(tmp_path
         Image.new("L", (200, 200), 16).save(path)
         pieces += pieces_of(path, None, Settings(), "empty")
     drawn = crops.CropSampler(pieces, [], 0, 1).batch(0, 32, 200)
-    assert 80 < sum(crop.spot[0] == 0 for crop in drawn) < 120
+    assert 80 < sum(crop.origin.spot[0] == 0 for crop in drawn) < 120
     assert 80 < sum((crop.classes == SHIP).any() for crop in drawn) < 160, "with drawn ships"
 
 
@@ -148,8 +155,11 @@ def test_within_halos_a_marked_cell_depends_on_nothing_beyond_them():
     marked = torch.zeros_like(grey)
     marked[..., :16, :16] = 1
 
+    def run(grey):
+        return network.decode(network.encode(network.normalise(grey)), torch.zeros(1, 16, 8, 8))
+
     def reach():
-        logits = network.decode(network.encode(network.normalise(grey)), torch.zeros(1, 16, 8, 8))
+        logits = run(grey)
         slopes = torch.autograd.grad((logits * marked).sum(), grey)[0]
         return int(slopes.nonzero()[:, 2:].max()) + 1
 
@@ -159,7 +169,12 @@ def test_within_halos_a_marked_cell_depends_on_nothing_beyond_them():
     assert reach() > 64
 
     network.head.bias.data += 3  # so that every cell is marked, and nothing is cut
-    assert halo_disagreement(network, network.logits, grey, network.logits(grey)) < 1e-9
+    assert halo_disagreement(network, run, grey, run(grey)) < 1e-9
+
+
+def test_larger_crops_come_in_smaller_batches():
+    course = course_of(TrainOptions([], batch=16), MTUNet(Layout((4,) * 5, (1,) * 4)), [])
+    assert [phase.batch for phase in course.phases] == [16, 12, 6, 4]
 
 
 def test_muon_takes_the_convolutions_and_adamw_the_rest():
@@ -175,4 +190,4 @@ def test_muon_takes_the_convolutions_and_adamw_the_rest():
     turned = left.T @ (before[0] - conv.weight).flatten(1) @ right.T / 7e-3
     torch.testing.assert_close(turned, torch.eye(16), atol=0.35, rtol=0)
     torch.testing.assert_close((before[1] - conv.bias).abs(), torch.full((16,), 1e-3))
-    assert orthogonal(torch.zeros(4, 9)).abs().max() == 0
+    assert orthogonal([torch.zeros(4, 9)])[0].abs().max() == 0

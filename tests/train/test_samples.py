@@ -136,7 +136,7 @@ def test_crops_depend_on_the_step_alone_and_their_masks_lie_on_bright_pixels(mak
         fresh = crops.CropSampler(training, [cloud], 1, 60)
         for crop, again in zip(running.batch(step, 64, 4), fresh.batch(step, 64, 4), strict=True):
             np.testing.assert_array_equal(crop.grey, again.grey)
-            if crop.spot and (crop.classes == SHIP).any():
+            if crop.origin and (crop.classes == SHIP).any():
                 contrasts.append(crop.grey[crop.classes == SHIP].mean() - np.median(crop.grey))
         assert len(running._scenes) == 2 + 1
         held |= set(running._scenes)

@@ -52,9 +52,9 @@ def stage(inputs: int, outputs: int, depth: int = 1) -> nn.Sequential:
 
 def _scores(query: Tensor, key: Tensor) -> Tensor:
     """Too large, before too sharp a softmax, for the mixed precision of training."""
-    if not torch.is_autocast_enabled("cuda"):
+    if query.is_meta or not torch.is_autocast_enabled(query.device.type):
         return query @ key.transpose(-1, -2)
-    with torch.autocast("cuda", enabled=False):
+    with torch.autocast(query.device.type, enabled=False):
         return query.float() @ key.float().transpose(-1, -2)
 
 

@@ -1,10 +1,12 @@
 """The default recipe's crops: small, augmented, and mostly of ships and their look-alikes."""
 
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from shipdet_engine.kernels.device import core_count
 from shipdet_engine.train import augment
 from shipdet_engine.train.augment import log_uniform
 from shipdet_engine.train.pasting import Fleet, label_margin, moor_ship, paste_ship
@@ -29,12 +31,23 @@ Spot = tuple[int, float, float, bool]
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a crop's middle lies, and the matrix from the crop's offsets to its scene's."""
+
+    spot: Spot
+    view: list[list[float]]
+
+    def moved(self, rows: int, cols: int) -> Spot:
+        number, *middle, laid = self.spot
+        row, col = (middle + np.dot(self.view, (rows, cols))).tolist()
+        return number, row, col, laid
+
+
+@dataclass(frozen=True)
 class Crop:
     grey: np.ndarray
     classes: np.ndarray
-    # Where it came from, if its false alarms are worth returning to.
-    spot: Spot | None = None
-    view: np.ndarray | None = None
+    origin: Origin | None = None  # if its false alarms are worth returning to
 
 
 class CropSampler:
@@ -64,33 +77,32 @@ class CropSampler:
     def batch(self, step: int, side: int, count: int) -> list[Crop]:
         self.scenes(step)
         rng = np.random.default_rng([self._seed, step])
-        return [self._draw(side, rng) for _ in range(count)]
-
-    def remember_false_alarm(self, crop: Crop, row: int, col: int) -> None:
-        if crop.spot and crop.view is not None:
-            number, *centre, laid = crop.spot
-            place = centre + crop.view @ (np.array([row, col]) - len(crop.grey) // 2)
-            self.mistakes.append((number, float(place[0]), float(place[1]), laid))
+        mistakes = [spot for spot in self.mistakes if spot[0] in self._scenes]
+        return [self._draw(side, mistakes, rng) for _ in range(count)]
 
     def _hold(self, first: int) -> None:
         numbers = self._order.take(range(first, first + self._held), mode="wrap").tolist()
         if list(self._scenes)[: self._held] == numbers:
             return
-        kept = {number: self._scenes.get(number) for number in numbers}
-        self._scenes = {
-            number: scene or self._read(self._pieces[number]) for number, scene in kept.items()
-        } | self._cloud_scenes
+        self._scenes = {number: self._scenes[number] for number in {*numbers} & {*self._scenes}}
+        with ThreadPoolExecutor(core_count()) as threads:
+            self._scenes = dict(zip(numbers, threads.map(self._scene, numbers), strict=True))
+        self._scenes |= self._cloud_scenes
         self._hulls = [hull for scene in self._scenes.values() for hull in scene.hulls]
         self._margin = label_margin(self._hulls)
         self._odds = {share: self._odds_of(share) for share in (*SHARES, "rejected")}
         self._reviewed = any(len(scene.points["rejected"]) for scene in self._scenes.values())
 
-    @staticmethod
-    def _read(piece: Piece) -> TrainingScene:
-        return TrainingScene(**vars(piece.read()), kind=piece.kind)
+    def _scene(self, number: int) -> TrainingScene:
+        piece = self._pieces[number]
+        return self._scenes.get(number) or TrainingScene(**vars(piece.read()), kind=piece.kind)
 
-    def _draw(self, side: int, rng: np.random.Generator) -> Crop:
-        spot = self._spot(rng.choice(list(SHARES), p=list(SHARES.values())), rng)
+    def _draw(self, side: int, mistakes: list[Spot], rng: np.random.Generator) -> Crop:
+        share = rng.choice(list(SHARES), p=list(SHARES.values()))
+        if share == "mistake" and self._reviewed and rng.random() < 0.5:
+            share = "rejected"
+        again = share == "mistake" and mistakes
+        spot = mistakes[rng.integers(len(mistakes))] if again else self._spot(share, rng)
         wisp = spot if spot[3] else None
         number, row, col, _ = self._spot("water", rng) if wisp else spot
         scene = self._scenes[number]
@@ -126,13 +138,10 @@ class CropSampler:
             augment.cut_nodata_edge(grey, classes, level - rng.uniform(0, 6), rng)
         if rng.random() < 0.3:
             np.round(grey, out=grey)
-        return Crop(grey.clip(0, 255), classes, (number, centre[0], centre[1], clouded), view)
+        origin = Origin((number, centre[0], centre[1], clouded), view.tolist())
+        return Crop(grey.clip(0, 255), classes, origin)
 
     def _spot(self, share: str, rng: np.random.Generator) -> Spot:
-        if share == "mistake" and self._reviewed and rng.random() < 0.5:
-            share = "rejected"
-        if share == "mistake" and (held := [s for s in self.mistakes if s[0] in self._scenes]):
-            return held[rng.integers(len(held))]
         numbers, odds = list(self._scenes), self._odds[share]
         number = numbers[rng.choice(len(numbers), p=odds)]
         points = self._scenes[number].points.get(share, np.empty(0))

@@ -26,22 +26,24 @@ class Course:
     def progress(self, step: int) -> float:
         return self.span[0] + (self.span[1] - self.span[0]) * step / self.steps
 
+    def phase(self, step: int) -> Phase:
+        return next(phase for phase in self.phases if self.progress(step) < phase.until)
+
 
 class Trainer:
     def __init__(self, network: Network, course: Course, sampler: Sampler, device: str) -> None:
         self.network, self.course, self.device, self.steps_done = network, course, device, 0
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.sampler, self._optimiser = sampler, course.recipe.optimiser(network)
-        self._mixed = device == "cuda"
-        wide = not self._mixed or torch.cuda.is_bf16_supported(including_emulation=False)
+        self._mixed = device == "cuda" or torch.cpu._is_avx512_bf16_supported()
+        wide = device == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False)
         self._half = torch.bfloat16 if wide else torch.float16
         self._scaler = torch.amp.GradScaler(device, enabled=not wide)
 
     def step(self) -> float:
         """Returns the loss."""
         course, network, step = self.course, self.network, self.steps_done
-        recipe, progress = course.recipe, course.progress(step)
-        phase = next(phase for phase in course.phases if progress < phase.until)
+        recipe, progress, phase = course.recipe, course.progress(step), course.phase(step)
         rising = (step + 1) / max(1, recipe.warm_up * course.steps)
         for group in self._optimiser.param_groups:
             group["lr"] = recipe.rate * group["share"] * min(rising, recipe.schedule(progress))
@@ -96,9 +98,11 @@ class Trainer:
 
     def _mine_false_alarms(self, crops: list[Crop], logits: Tensor, classes: Tensor) -> None:
         peaks, places = clear_of_ships(logits, classes).flatten(1).max(dim=1)
+        side = logits.shape[-1]
         for crop, peak, place in zip(crops, peaks.tolist(), places.tolist(), strict=True):
-            if peak > 0:
-                self.sampler.remember_false_alarm(crop, *divmod(place, len(crop.grey)))
+            if crop.origin and peak > 0:
+                row, col = divmod(place, side)
+                self.sampler.mistakes.append(crop.origin.moved(row - side // 2, col - side // 2))
 
 
 def bytes_for_a_step(network: Network, phase: Phase) -> int:

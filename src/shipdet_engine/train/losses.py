@@ -44,9 +44,9 @@ def peak_loss(logits: Tensor, classes: Tensor) -> Tensor:
     """
     alarms = functional.max_pool2d(clear_of_ships(logits, classes), ALARM_CELL, ceil_mode=True)
     ship, around = classes == SHIP, (SHIP_REACH, 1, SHIP_REACH // 2)
-    peaks = functional.max_pool2d(logits.masked_fill(~ship, -math.inf), *around)[ship]
-    areas = functional.avg_pool2d(ship.float(), *around, divisor_override=1)[ship]
-    missed = (functional.softplus(-peaks) / areas).sum()
+    peaks = functional.max_pool2d(logits.masked_fill(~ship, -math.inf), *around)
+    areas = functional.avg_pool2d(ship.float(), *around, divisor_override=1)
+    missed = (functional.softplus(-peaks.masked_fill(~ship, math.inf)) / areas.clamp(min=1)).sum()
     return (functional.softplus(alarms).sum() + missed / 2) / (logits.numel() / 1024)
 
 

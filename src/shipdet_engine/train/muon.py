@@ -19,10 +19,8 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in group["params"]:
-                mean = self.state[weight].setdefault("mean", torch.zeros_like(weight))
-                change = _direction(weight, mean) + group["decay"] * weight
-                weight.sub_(change, alpha=group["lr"])
+            rate = group["lr"]
+            _descend(group["params"], self.state, rate, rate * group["decay"])
 
 
 class MuonAdamW(torch.optim.AdamW):
@@ -31,12 +29,9 @@ class MuonAdamW(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in filter(_suits_muon, group["params"]):
-                state = self.state[weight]
-                state.setdefault("step", torch.zeros(()))
-                mean = state.setdefault("exp_avg", torch.zeros_like(weight))
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(_direction(weight, mean), alpha=RATE_OVER_ADAMS * group["lr"])
+            weights, rate = list(filter(_suits_muon, group["params"])), group["lr"]
+            _descend(weights, self.state, RATE_OVER_ADAMS * rate, rate * group["weight_decay"])
+            for weight in weights:
                 weight.grad = None
         super().step()
 
@@ -50,18 +45,29 @@ def _suits_muon(weight: Tensor) -> bool:
     )
 
 
-def _direction(weight: Tensor, mean: Tensor) -> Tensor:
-    assert weight.grad is not None
-    ahead = weight.grad.lerp(mean.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
-    return orthogonal(ahead.flatten(1)).view(weight.shape)
+def _descend(weights: list[Tensor], state: Any, rate: float, shrinkage: float) -> None:
+    """Weights of one height go together, since a GPU's time goes by the number of launches."""
+    for weight in weights:
+        if not state[weight]:
+            state[weight] = {"step": torch.zeros(()), "exp_avg": torch.zeros_like(weight)}
+    for height in {len(weight) for weight in weights}:
+        group = [weight for weight in weights if len(weight) == height]
+        slopes: Any = [weight.grad for weight in group]
+        means = [state[weight]["exp_avg"] for weight in group]
+        torch._foreach_lerp_(means, slopes, 1 - MOMENTUM)
+        ahead = torch._foreach_lerp(slopes, means, MOMENTUM)
+        torch._foreach_mul_(group, 1 - shrinkage)
+        for weight, change in zip(group, orthogonal([x.flatten(1) for x in ahead]), strict=True):
+            weight.sub_(change.view(weight.shape), alpha=rate)
 
 
-def orthogonal(matrix: Tensor) -> Tensor:
-    """The rounds work on the Gram matrix, which for a convolution is nine times smaller."""
-    matrix, (a, b, c) = matrix / (matrix.norm() + 1e-12), QUINTIC
-    gram = matrix @ matrix.T
-    whole = identity = torch.eye(len(gram), device=gram.device)
+def orthogonal(matrices: list[Tensor]) -> list[Tensor]:
+    """The rounds work on the Gram matrices, which for a convolution are nine times smaller."""
+    gram, (a, b, c) = torch.stack([matrix @ matrix.T for matrix in matrices]), QUINTIC
+    size = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
+    identity = torch.eye(gram.shape[1], device=gram.device)
+    whole, gram = identity * size.rsqrt(), gram / size
     for _ in range(5):
-        turn = a * identity + b * gram + c * gram @ gram
+        turn = torch.baddbmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
         whole, gram = turn @ whole, turn @ gram @ turn
-    return whole @ matrix
+    return [turn @ matrix for turn, matrix in zip(whole, matrices, strict=True)]

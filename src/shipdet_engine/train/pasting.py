@@ -134,7 +134,7 @@ def moor_ship(grey: np.ndarray, classes: np.ndarray, fleet: Fleet, sea_level: fl
 def blur_of(picture: np.ndarray) -> float:
     """The deviation of the Gaussian that its strongest edges seem blurred by, in pixels."""
     before, after = (
-        sum((np.diff(each, axis=axis).astype(float) ** 4).sum() for axis in (0, 1))
+        sum(np.square(np.diff(each, axis=axis).astype(float) ** 2).sum() for axis in (0, 1))
         for each in (picture, ndimage.gaussian_filter(picture, 1))
     )
     # Across a step, the sum of the slope's fourth power falls with the cube of the blur.

@@ -85,7 +85,9 @@ def course_of(options: TrainOptions, network: Network, pieces: list[Piece]) -> C
             )
             raise SettingsError(f"crop {options.crop}: this {network.title} takes {sides}")
         phases = [Phase(1, options.crop, phases[0].batch)]
-    phases = [replace(phase, batch=options.batch or phase.batch) for phase in phases]
+    if options.batch:
+        scale = options.batch / phases[0].batch
+        phases = [replace(phase, batch=max(1, round(scale * phase.batch))) for phase in phases]
     first, last = options.span
     steps = options.steps or math.ceil((last - first) * recipe.steps(pieces, phases[0]))
     return Course(recipe, phases, steps, options.seed, (first, last))

@@ -17,7 +17,7 @@ PASTES_A_MEGAPIXEL = 20
 class TileSampler:
     def __init__(self, pieces: list[Piece], seed: int) -> None:
         self._pieces, self._seed = pieces, seed
-        self.mistakes: deque[Spot] = deque()
+        self.mistakes: deque[Spot] = deque()  # the paper mines none
 
     def epoch(self, side: int) -> list[Piece]:
         """Each piece once for every tile that it holds."""
@@ -30,9 +30,6 @@ class TileSampler:
             order = np.random.default_rng([self._seed, epoch, 0]).permutation(len(pieces))
             crops.append(_tile_of(pieces[order[place]], side, rng))
         return crops
-
-    def remember_false_alarm(self, crop: Crop, row: int, col: int) -> None:
-        """The paper mines none."""
 
 
 def _tile_of(piece: Piece, side: int, rng: np.random.Generator) -> Crop:

@@ -1,8 +1,9 @@
 """Scores a network in training on held-out pieces, with and without ships."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from scipy import ndimage
 
 from shipdet_engine.engine.grid import OVERLAP, spans
+from shipdet_engine.kernels.device import core_count
 from shipdet_engine.metrics.accuracy import Accuracy, Truth
 from shipdet_engine.metrics.masks import ship_mask
 from shipdet_engine.models.network import Network
@@ -40,20 +42,23 @@ def validate(
     network: Network, sample: list[Pixels], thresholds: Sequence[float], device: str
 ) -> dict[float, dict[str, Any]]:
     """The scores at each threshold logit. The paper's measures are of the pieces with ships."""
-    accuracy: dict[float, Accuracy] = defaultdict(Accuracy)
-    counts: dict[float, Counter[str]] = defaultdict(Counter)
-    for piece in sample:
-        logits = scene_logits(network.eval(), piece.grey, device)
-        truth = Truth(piece.ships, piece.undecided)
-        for threshold in thresholds:
-            mask = ship_mask(logits, threshold)
+    logits = [scene_logits(network.eval(), piece.grey, device) for piece in sample]
+    truths = [Truth(piece.ships, piece.undecided) for piece in sample]
+
+    def scores(threshold: float) -> dict[str, Any]:
+        accuracy, counts = Accuracy(), Counter[str]()
+        for piece, found, truth in zip(sample, logits, truths, strict=True):
+            mask = ship_mask(found, threshold)
             touched, false = touches(piece.ships, mask, piece.undecided)
             if piece.ships.any():
-                accuracy[threshold] += truth.score(mask)
-                counts[threshold].update(touched=touched, false_alarms=false)
+                accuracy += truth.score(mask)
+                counts.update(touched=touched, false_alarms=false)
             else:
-                counts[threshold].update(empty_alarms=false, empty_pixels=mask.size)
-    return {each: _record(accuracy[each], counts[each]) for each in thresholds}
+                counts.update(empty_alarms=false, empty_pixels=mask.size)
+        return _record(accuracy, counts)
+
+    with ThreadPoolExecutor(core_count()) as threads:
+        return dict(zip(thresholds, threads.map(scores, thresholds), strict=True))
 
 
 def touches(
