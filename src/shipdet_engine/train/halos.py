@@ -37,7 +37,7 @@ def halo_disagreement(
 
 @contextmanager
 def means_beyond_halos(network: nn.Module, marked: Tensor) -> Iterator[None]:
-    """More than a halo from a marked pixel, each layer gives only its mean over another crop."""
+    """More than a halo from a marked pixel, each layer gives only its mean over some crop."""
 
     @cache
     def near(halo: int, side: int) -> Tensor:
